@@ -7,6 +7,7 @@ are never multiplied out, so ``(x - mu)**2`` keeps its digits when both are larg
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -203,6 +204,18 @@ class _Writer:
         return source
 
 
+def _freeing(lines: list[str]) -> list[str]:
+    """Delete each temporary after its last use, so that the next reuses memory still in cache."""
+    later: set[str] = set()
+    result = []
+    for line in reversed(lines):
+        used = set(re.findall(r"\bt\d+\b", line))
+        dead = ", ".join(sorted(used - later))
+        result.append(f"{line}; del {dead}" if dead and result else line)
+        later |= used
+    return result[::-1]
+
+
 @lru_cache(maxsize=512)
 def compile_derivatives(
     expression: sp.Expr,
@@ -223,6 +236,7 @@ def compile_derivatives(
     writer = _Writer(polynomials.meaning, inputs, columns)
     returned = ", ".join(f"{index}: {writer.write(result)}" for index, result in results.items())
     header = f"def kernel({', '.join(writer.written[symbol] for symbol in inputs)}):"
-    exec("\n".join([header, *writer.lines, f"    return {{{returned}}}"]), writer.namespace)
+    body = _freeing([*writer.lines, f"    return {{{returned}}}"])
+    exec("\n".join([header, *body]), writer.namespace)
     # Searches visit points outside the model on purpose, and callers test for finite results.
     return np.errstate(all="ignore")(writer.namespace["kernel"])

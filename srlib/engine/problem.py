@@ -238,13 +238,13 @@ class Problem:
             return self.design.sum(rows)
         return total(rows, self.n)[..., None]
 
-    def chunks(self, size: int) -> Iterator[tuple[slice, Problem]]:
+    def chunks(self, size: int, widest: int = 8 * CHUNK) -> Iterator[tuple[slice, Problem]]:
         """Split a batch of ``size`` and the rows into pieces that fit the cache."""
         budget = max(CHUNK // max(len(term.blocks) or 1 for term in self.loss.terms), 1)
         if any(term.integrand != 0 for term in self.loss.terms):
             budget *= 8  # the rows of a piece share their quadratures
         height = min(self.n, max(budget // max(size, 1), budget // 16, 1))
-        width = max(budget // height, 1)
+        width = min(max(budget // height, 1), widest)
         for top in range(0, self.n, height):
             strip = self if height == self.n else self.rows(slice(top, top + height))
             for left in range(0, size, width):

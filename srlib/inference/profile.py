@@ -179,6 +179,9 @@ class Null:
             point[now] = np.where(
                 found.found[:, None], chart.to_line(off_edges(problem, found.theta)), start
             )
+        # Rounding would make equal null values differ, and each would then need its own integrals.
+        exact = ~free & (np.arange(len(problem.names)) >= problem.p)
+        np.copyto(solution.theta, off_edges(problem, self._named), where=exact)
         solution.theta[~solution.found], solution.total[~solution.found] = np.nan, np.nan
         return solution
 

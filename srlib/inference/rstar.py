@@ -10,6 +10,7 @@ from srlib.inference.profile import Null, pick
 from srlib.models import quadrature
 
 _NEAR = 0.005  # standard errors; closer than this, rounding spoils log(u / r) / r
+_WIDEST = 128  # nulls whose quadrature nodes fit in the cache together
 
 
 def rstar(null: Null) -> np.ndarray:
@@ -30,7 +31,7 @@ def _correction(null: Null) -> np.ndarray:
     fits, problem, interest = null.fits, null.fits.problem, null.rows[:, 0]
     k, estimate = len(problem.names), null.each(fits.theta)
     S, q = np.zeros((len(null), k, k)), np.zeros((len(null), k))
-    for batch, part in problem.chunks(len(null)):
+    for batch, part in problem.chunks(len(null), widest=_WIDEST):
         _add_covariances(part, estimate[batch], null.theta[batch], S[batch], q[batch])
     S, scale = equilibrate(S)
     # Cramer's rule turns each determinant in Skovgaard's u into one of a bordered matrix.

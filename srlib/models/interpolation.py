@@ -1,7 +1,8 @@
 """Evaluate a costly function of a model's parameters, such as an integral, at very many values.
 
 In a regression every row has its own linear predictor, but integrals vary smoothly with it. They
-are computed at a few points of each short panel that holds a row, and interpolated in between.
+are computed at a few points of each short panel that holds a row, and interpolated in between. The
+estimates from many simulated samples are treated alike, on square panels if two parameters vary.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ _PANEL = 0.5  # in logs or logits; with eight nodes the relative error is near 1
 _NODES = np.cos(np.pi * (np.arange(8) + 0.5) / 8) / 2
 _TO_POWERS = np.linalg.inv(np.vander(_NODES))
 _LAST_TERM = np.cos(7 * np.arccos(2 * _NODES)) / 4  # gives the highest Chebyshev coefficient
+_GRIDS = {axes: np.meshgrid(*[_NODES] * axes, indexing="ij") for axes in (1, 2)}
 _HUGE = 10.0  # the logarithm of a count
 _REMEMBERED = 2**14  # panels
 _FARTHEST = 1500  # panels from zero; beyond them exp overflows
@@ -45,51 +47,66 @@ def at_each(
     calls.
     """
     values = {name: _squeezed(np.asarray(value)) for name, value in values.items()}
-    if not (model and (axis := _axis(model, values))):
+    if not (model and (axes := _axes(model, values))):
         return _direct(function, values, width)
-    domain = model.params[axis]
-    shared, setting = _distinct({name: v for name, v in values.items() if name != axis})
-    position = domain.to_line(values[axis]) / _PANEL
-    panel = np.rint(position)
-    if not np.abs(panel).max() < _FARTHEST:
-        position = np.where(np.abs(panel) < _FARTHEST, position, np.nan)
-        panel = np.nan_to_num(np.rint(position))
-    lowest, span = panel.min(), int(np.ptp(panel)) + 1
-    used, cell = _labels(setting * span + (panel - lowest).astype(np.intp))
-    remember = memory is not None and len(used) <= _REMEMBERED // 16
-    if len(used) * len(_NODES) >= cell.size and not remember:
-        return _distinct_rows(function, values, width)
-    knots = {name: value[used // span] for name, value in shared.items()}
-    knots[axis] = domain.from_line((lowest + used[:, None] % span + _NODES) * _PANEL)
+    shared, key = _distinct({name: v for name, v in values.items() if name not in axes})
+    count, offsets, ranges = len(_NODES) ** len(axes), [], []
+    for name in axes:
+        position = model.params[name].to_line(values[name]) / _PANEL
+        panel = np.rint(position)
+        if not np.abs(panel).max() < _FARTHEST:
+            position = np.where(np.abs(panel) < _FARTHEST, position, np.nan)
+            panel = np.nan_to_num(np.rint(position))
+        lowest, span = panel.min(), int(np.ptp(panel)) + 1
+        key = key * span + (panel - lowest).astype(np.intp)
+        offsets.append(position - panel)
+        ranges.append((lowest, span))
+    used, cell = _labels(key)
+    remember = memory is not None and len(used) * count <= _REMEMBERED // 2
+    if not remember and len(used) * count > cell.size / 16:
+        crowded = np.bincount(cell.ravel()) > count
+        if not crowded.any():
+            return _distinct_rows(function, values, width)
+        used, cell = used[crowded], np.where(crowded, np.cumsum(crowded) - 1, -1)[cell]
+    setting, *panels = np.unravel_index(used, (used.max() + 1, *(span for _, span in ranges)))
+    lines = [
+        (lowest + panel[:, None] + nodes.ravel()) * _PANEL
+        for (lowest, _), panel, nodes in zip(ranges, panels, _GRIDS[len(axes)], strict=True)
+    ]
+    knots = {name: value[setting] for name, value in shared.items()}
+    knots |= {name: model.params[name].from_line(at) for name, at in zip(axes, lines, strict=True)}
     if memory is not None and remember:
         tables = _recalled(function, knots, width, memory)
     else:
         tables = _direct(function, knots, width)
-    results = [_between(table, cell, position - panel) for table in tables]
+    tables = [t.reshape(len(t), *(len(_NODES),) * len(axes), *t.shape[2:]) for t in tables]
+    results = [_between(table, cell, offsets) for table in tables]
     # Sums over huge counts are noisy, and would be no better computed one by one.
-    huge = model.support.whole & ((lowest + used % span) * _PANEL > _HUGE)
-    tolerance = np.where(huge, 1e-2, 1e-6)
-    if (rough := _rough(tables[0], tolerance)).any() and (where := rough[cell]).any():
+    tolerance = np.where(model.support.whole & (lines[0].mean(axis=1) > _HUGE), 1e-2, 1e-6)
+    # The last flag is for the cell -1, which holds the entries of panels too empty to tabulate.
+    doubtful = np.r_[_rough(tables[0], len(axes), tolerance), True]
+    if (where := doubtful[cell]).any():
         entries = {name: np.broadcast_to(v, cell.shape)[where] for name, v in values.items()}
         for result, exact in zip(results, _direct(function, entries, width), strict=True):
             result[where] = exact
     return results
 
 
-def _axis(model: Model, values: Values) -> str | None:
-    """The predictor, or else the only parameter that varies if it has a log or a logit."""
+def _axes(model: Model, values: Values) -> list[str]:
+    """The predictor, or else the one or two parameters that vary if they have logs or logits."""
     varying = [name for name in model.params if values[name].size > len(_NODES)]
-    if model.predictor in varying:
-        return model.predictor
-    return varying[0] if len(varying) == 1 and model.params[varying[0]].edges else None
+    if model.predictor and model.predictor in varying:
+        return [model.predictor]
+    return varying if len(varying) <= 2 and all(model.params[v].edges for v in varying) else []
 
 
 @np.errstate(all="ignore")
-def _rough(table: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+def _rough(table: np.ndarray, axes: int, tolerance: np.ndarray) -> np.ndarray:
     """The panels whose polynomials are in doubt. Those with no finite value stay undefined."""
-    table = table.reshape(len(table), len(_NODES), -1)
-    doubt, size = np.abs(_LAST_TERM @ table).max(axis=1), np.abs(table).max(axis=(1, 2))
-    return ~(doubt <= tolerance * size) & np.isfinite(table).any(axis=(1, 2))
+    last_terms = [np.tensordot(table, _LAST_TERM, (1 + axis, 0)) for axis in range(axes)]
+    doubt = np.abs(np.stack(last_terms, axis=1)).reshape(len(table), -1).max(axis=1)
+    table = table.reshape(len(table), -1)
+    return ~(doubt <= tolerance * np.abs(table).max(axis=1)) & np.isfinite(table).any(axis=1)
 
 
 def _recalled(function: Costly, knots: Values, width: int, memory: dict) -> list[np.ndarray]:
@@ -152,13 +169,21 @@ def _labels(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @np.errstate(all="ignore")
-def _between(table: np.ndarray, cell: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """Horner's rule for the polynomial through each cell's row of ``table`` (cells, nodes, ...)."""
-    powers = np.tensordot(_TO_POWERS, table, axes=(1, 1))
-    offset = np.ascontiguousarray(offset).reshape(offset.shape + (1,) * (table.ndim - 2))
-    cell = np.ascontiguousarray(cell)
-    result = powers[0].take(cell, axis=0)
-    for coefficient in powers[1:]:
-        result *= offset
-        result += coefficient.take(cell, axis=0)
-    return result
+def _between(table: np.ndarray, cell: np.ndarray, offsets: list[np.ndarray]) -> np.ndarray:
+    """Horner's rule for the polynomial through each cell's knots, ``table`` (cells, knots, ...)."""
+    powers, cell = table, np.ascontiguousarray(cell)
+    for _ in offsets:  # each turn brings the last axis of knots to the front
+        powers = np.tensordot(_TO_POWERS, powers, axes=(1, len(offsets)))
+    trailing = (..., *(None,) * (table.ndim - 1 - len(offsets)))
+    offsets = [np.ascontiguousarray(offset)[trailing] for offset in offsets]
+
+    def horner(coefficients: np.ndarray, axis: int) -> np.ndarray:
+        if axis == len(offsets):
+            return coefficients.take(cell, axis=0)
+        result = horner(coefficients[0], axis + 1)
+        for coefficient in coefficients[1:]:
+            result *= offsets[axis]
+            result += horner(coefficient, axis + 1)
+        return result
+
+    return horner(powers, 0)

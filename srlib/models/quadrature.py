@@ -185,7 +185,7 @@ def _extent(support: Domain, log_density: LogDensity) -> tuple[np.ndarray, ...]:
         low, high = mode - support.period / 2, mode + support.period / 2
     widths, ends = [], []
     for sign in (-1, 1):
-        for doublings in (_DOUBLINGS[:16], _DOUBLINGS):  # only heavy tails need them all
+        for doublings in (_DOUBLINGS[:24], _DOUBLINGS):  # only heavy tails need them all
             points = np.clip(mode + sign * step * doublings, low, high)
             distance, drop = np.abs(points - mode), peak - log_density(points)
             near = np.logical_and.accumulate(drop < 1, axis=1)
@@ -212,9 +212,10 @@ def grid(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarray, ..
             spacing = (high - low) / (nodes - 1) * np.r_[0.5, np.ones(nodes - 2), 0.5]
         else:
             first, last = (np.arcsinh((end - mode) / (2 * width)) for end in (low, high))
-            even = first + (last - first) * np.linspace(0, 1, nodes)
-            points = mode + 2 * width * np.sinh(even)
-            spacing = 2 * width * np.cosh(even) * (last - first) / (nodes - 1)
+            rising = np.exp(first + (last - first) * np.linspace(0, 1, nodes))
+            falling = 1 / rising  # sinh and cosh would each cost more than this exp
+            points = mode + width * (rising - falling)
+            spacing = width * (last - first) / (nodes - 1) * (rising + falling)
         heights = log_density(points)
         peak = heights.max(axis=1, keepdims=True)
         density = np.exp(heights - peak)
@@ -225,7 +226,7 @@ def grid(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarray, ..
             break
         nodes, before = 2 * nodes - 1, error
     total = weights.sum(axis=1, keepdims=True)
-    weights = np.where(weights > 1e-40 * total, weights / total, 0.0) + 0 * total / total
+    weights *= (weights > 1e-40 * total) / total
     # A node of no weight must not turn 0 * inf into NaN, so it moves onto the nearest that counts.
     first = np.where(weights > 0, points, np.inf).min(axis=1, keepdims=True)
     last = np.where(weights > 0, points, -np.inf).max(axis=1, keepdims=True)

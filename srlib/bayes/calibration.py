@@ -68,7 +68,7 @@ class Calibration:
         """Apply ``matrix`` to each row's distance from the kernel's mode."""
         centre = self.coordinates.to_line(self.estimate)
         gap = self.coordinates.to_line(theta) - self.mode
-        return self.coordinates.from_line(centre + gap @ matrix.T)
+        return self.coordinates.from_line(centre + (matrix @ gap.T).T)  # keeps columns contiguous
 
     @np.errstate(all="ignore")
     def log_kernel(self, theta: np.ndarray) -> np.ndarray:
@@ -111,7 +111,7 @@ def near_edge(fitted: Fitted, j: int, within: float = _NEAR_EDGE) -> bool:
     problem, value = fitted.problem, fitted.named[j]
     domain = problem.chart.domains[j]
     edge = domain.low if value - domain.low < domain.high - value else domain.high
-    if abs(value - edge) > within * np.sqrt(fitted.covariance[j, j]):
+    if abs(value - edge) > within * fitted.errors[j]:
         return False
     theta = np.repeat(off_edges(problem, fitted.theta), 2, axis=0)
     theta[1, j] = (theta[0, j] + edge) / 2

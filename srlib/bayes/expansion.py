@@ -252,7 +252,7 @@ def _prior_derivatives(
 ) -> tuple[np.ndarray, np.ndarray]:
     """π'/π and π''/π for the user's parameters in the calibration's coordinates."""
     problem, chart, k = fitted.problem, kernel.coordinates, len(fitted.named)
-    errors, own = np.sqrt(np.diag(fitted.covariance)), problem.chart
+    errors, own = fitted.errors, problem.chart
     room = np.minimum(fitted.named - own.low, own.high - fitted.named)
     unit = 0.02 * np.minimum(errors, room) / chart.slope(kernel.mode)
 

@@ -11,8 +11,8 @@ from scipy.special import ndtri, softmax, stdtrit
 
 from srlib.bayes.bootstrap import TAILS, Goal, check_simulable, covering_limits
 from srlib.bayes.calibration import Calibration, calibrate
+from srlib.bayes.pilot import Pilot
 from srlib.bayes.priors import Factor, Prior, build_prior
-from srlib.bayes.proposal import Pilot
 from srlib.bayes.region import settle
 from srlib.bayes.target import Frame, Target
 from srlib.engine.fitted import Fitted
@@ -149,14 +149,16 @@ def _carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
                 scale.from_line(centre[j] + kernel.shift[j] + kernel.spread[j] * gaps)
             )
     replaceable = prior.replaceable & reference.replaceable
-    notes = tuple(n for n in reference.notes if any(repr(name) in n for name in prior.replaceable))
-    return replace(prior, factors=factors, supports=supports, replaceable=replaceable, notes=notes)
+    repairs = {name: how for name, how in reference.repairs.items() if name in prior.replaceable}
+    return replace(
+        prior, factors=factors, supports=supports, replaceable=replaceable, repairs=repairs
+    )
 
 
 def _as_wide_as_t(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:
     """Widen to the t intervals, counting what an unknown scale has already added to the tails."""
     low, high = kernel.coordinates.to_line(draws.quantiles(TAILS))
-    errors = np.sqrt(np.diag(fitted.covariance)) / kernel.coordinates.slope(kernel.mode)
+    errors = fitted.errors / kernel.coordinates.slope(kernel.mode)
     quantile = stdtrit(fitted.df, TAILS[1])
     spread = np.clip(2 * quantile * errors / (high - low), 1, quantile / ndtri(TAILS[1]))
     return kernel.retuned(np.where(np.isinf(fitted.df), 1.0, spread), kernel.shift)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from srlib.bayes.calibration import near_edge
 from srlib.bayes.chi_square import chi_square
 from srlib.bayes.objective import Function, Piece, godambe, reference
 from srlib.bayes.points import read_arrays, stacked
@@ -18,6 +17,7 @@ from srlib.engine.fitted import Fitted, off_edges
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice, check_names, listing
 from srlib.inputs import as_table
+from srlib.models.domains import Domain
 from srlib.models.model import Model
 from srlib.scores import Score, check_score
 from srlib.specification import check_model, specify_at
@@ -35,7 +35,7 @@ class Prior:
 
     ``supports`` holds the ranges outside which it vanishes, and ``given`` the user's own
     distributions. The parameters in ``replaceable`` have the reference prior, and may take a
-    proper one in its place; ``notes`` says which did.
+    proper one in its place; ``repairs`` says how, for each that did.
     """
 
     name: str
@@ -43,8 +43,13 @@ class Prior:
     replaceable: frozenset[str] = frozenset()
     supports: dict[str, tuple[float, float]] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    repairs: dict[str, str] = field(default_factory=dict)
     informative: bool = False
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The repairs, in sentences."""
+        return tuple(dict.fromkeys(self.repairs.values()))
 
     def __call__(self, theta: np.ndarray, point: np.ndarray) -> np.ndarray:
         """The log density, up to a constant."""
@@ -68,7 +73,7 @@ class Prior:
 def build_prior(fitted: Fitted, prior: Any) -> Prior:
     """Read a prior, and tabulate its costly factors about the estimate."""
     anchor = off_edges(fitted.problem, fitted.theta)
-    return read_prior(fitted.problem, anchor, prior, np.sqrt(np.diag(fitted.covariance)))
+    return read_prior(fitted.problem, anchor, prior, fitted.errors)
 
 
 def read_prior(
@@ -192,7 +197,8 @@ def _tabulated(problem: Problem, estimate: np.ndarray, piece: Piece, error: floa
     return factor
 
 
-def _marginal(problem: Problem, j: int, logpdf: Callable[[np.ndarray], np.ndarray]) -> Factor:
+def marginal(problem: Problem, j: int, logpdf: Callable[[np.ndarray], np.ndarray]) -> Factor:
+    """A density of the user's parameter ``j`` as a factor."""
     return in_named(problem, lambda theta: logpdf(theta @ problem.back[j]), slice(j, j + 1))
 
 
@@ -209,19 +215,19 @@ def _independent(problem: Problem, given: dict[str, Any], factors: dict[Any, Fac
                 f"parameters, such as scipy.stats.norm(0, 10), not {distribution!r}."
             )
         j = problem.names.index(name)
-        if period := problem.chart.domains[j].period:
-            factors[name] = _marginal(problem, j, _wrapped(distribution, period))
+        if (domain := problem.chart.domains[j]).period:
+            factors[name] = marginal(problem, j, _wrapped(distribution, domain))
         else:
-            factors[name] = _marginal(problem, j, distribution.logpdf)
+            factors[name] = marginal(problem, j, distribution.logpdf)
             supports[name] = distribution.support()
     label = "given" if not rest else f"given for {listing(given)} and otherwise reference"
     return Prior(label, factors, frozenset(rest), supports, given, informative=True)
 
 
-def _wrapped(distribution: Any, period: float) -> Callable[[np.ndarray], np.ndarray]:
+def _wrapped(distribution: Any, circle: Domain) -> Callable[[np.ndarray], np.ndarray]:
     """An angle's prior is read within half a turn of its own median."""
     median = distribution.median()
-    return lambda angle: distribution.logpdf(angle - period * np.round((angle - median) / period))
+    return lambda angle: distribution.logpdf(circle.wrap(angle, median))
 
 
 def _call(log_density: Callable[..., Any], problem: Problem, theta: np.ndarray) -> np.ndarray:
@@ -233,40 +239,3 @@ def _call(log_density: Callable[..., Any], problem: Problem, theta: np.ndarray) 
             f"A prior function must take {listing(problem.names)} as keyword arrays and return an "
             f"array of log densities. It raised {type(error).__name__}: {error}"
         ) from error
-
-
-def made_proper(prior: Prior, fitted: Fitted, j: int) -> Prior:
-    """Give parameter ``j`` a proper prior: uniform on a bounded range, or else a cut normal.
-
-    The normal is centred at the estimate and holds the information of one observation.
-    """
-    problem, value = fitted.problem, fitted.named[j]
-    name, domain = problem.names[j], problem.chart.domains[j]
-    factor = _marginal(problem, j, np.zeros_like)
-    support, words = (domain.low, domain.high), f"uniform on ({domain.low:.4g}, {domain.high:.4g})"
-    if domain.edges < 2:
-        error = np.sqrt(fitted.covariance[j, j])
-        logged = domain.edges and not near_edge(fitted, j, 1.0)
-        scale = domain if logged else type(domain)()
-        centre = scale.to_line(value)
-        sd = float(np.sqrt(max(problem.n, 9)) * error / scale.slope(centre))
-
-        def logpdf(values: np.ndarray) -> np.ndarray:
-            point = scale.to_line(values)
-            return -(((point - centre) / sd) ** 2) / 2 - np.log(scale.slope(point))
-
-        factor = _marginal(problem, j, logpdf)
-        ends = np.clip(scale.from_line(centre + np.array([-3, 3]) * sd), domain.low, domain.high)
-        support = (float(ends[0]), float(ends[1]))
-        words = (
-            f"{'log-' * bool(logged)}normal about {value:.4g} with {'log ' * bool(logged)}sd "
-            f"{sd:.3g}, cut to ({support[0]:.4g}, {support[1]:.4g})"
-        )
-    note = f"The reference prior left the posterior improper, so the prior of {name!r} is {words}."
-    return replace(
-        prior,
-        factors={**prior.factors, name: factor},
-        replaceable=prior.replaceable - {name},
-        supports={**prior.supports, name: support},
-        notes=(*prior.notes, note),
-    )

@@ -1,20 +1,17 @@
-"""A mixture of multivariate t distributions, fitted to a target by importance sampling.
-
-The fit is the population Monte Carlo scheme of Cappé, Douc, Guillin, Marin and Robert (2008).
-"""
+"""A mixture of multivariate t distributions, which proposes draws and learns from their weights."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma, log, pi
 
 import numpy as np
 
 from srlib.bayes.target import Target
-from srlib.errors import InferenceError
 
-_MAX_ROUNDS = 25
+FEW = 12
+"""With more parameters than this, a pilot has too few draws to fit several components."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,19 @@ class StudentT:
     def _whitener(self) -> np.ndarray:
         return np.linalg.inv(self._root)
 
+    @cached_property
+    def _log_constant(self) -> float:
+        k, df = len(self.mean), self.df
+        constant = lgamma((df + k) / 2) - lgamma(df / 2) - k / 2 * log(pi) + df / 2 * log(df)
+        return float(constant - np.log(self._root.diagonal()).sum())
+
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draws (size, k)."""
         z = rng.standard_normal((len(self.mean), size))
         z *= np.sqrt(self.df / rng.chisquare(self.df, size))
-        return (self._root @ z + self.mean[:, None]).T
+        v = self._root @ z
+        v += self.mean[:, None]
+        return v.T
 
     def distance(self, v: np.ndarray) -> np.ndarray:
         """The squared Mahalanobis distance of each row."""
@@ -46,10 +51,8 @@ class StudentT:
 
     def logpdf(self, v: np.ndarray) -> np.ndarray:
         """The log density of each row."""
-        k, df = len(self.mean), self.df
-        constant = lgamma((df + k) / 2) - lgamma(df / 2) - k / 2 * log(df * pi)
-        constant -= np.log(np.diag(self._root)).sum()
-        return constant - (df + k) / 2 * np.log(1 + self.distance(v) / df)
+        power = (self.df + len(self.mean)) / 2
+        return self._log_constant - power * np.log(self.df + self.distance(v))
 
     def refitted(self, v: np.ndarray, weights: np.ndarray) -> StudentT:
         """One EM step, held back towards the present fit where few draws carry weight."""
@@ -98,23 +101,25 @@ class Mixture:
         """Independent draws (size, k), grouped by component."""
         parts = self.fitted + self.watchers
         # rng.multinomial jumps where two shares are equal, so rounding would change every draw.
-        chosen = rng.choice(len(parts), size, p=self.shares)
-        counts = zip(parts, np.bincount(chosen, minlength=len(parts)), strict=True)
+        uniform = rng.random(size)
+        below = [np.count_nonzero(uniform < edge) for edge in np.cumsum(self.shares[:-1])]
+        counts = zip(parts, np.diff([0, *below, size]), strict=True)
         return np.concatenate([part.draw(count, rng).T for part, count in counts], axis=1).T
 
     @np.errstate(all="ignore")
     def densities(self, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of each row, and each component's part of it (components, batch)."""
-        parts = np.stack([part.logpdf(v) for part in self.fitted + self.watchers])
-        parts += np.log(self.shares)[:, None]
-        top = parts.max(axis=0)
-        parts = np.exp(parts - top)
-        total = parts.sum(axis=0)
-        return top + np.log(total), parts / total
+        parts = np.empty((len(self.shares), len(v)))
+        for row, part, share in zip(parts, self.fitted + self.watchers, self.shares, strict=True):
+            np.add(part.logpdf(v), np.log(share), out=row)
+        parts -= (top := parts.max(axis=0))
+        total = np.exp(parts, out=parts).sum(axis=0)
+        parts *= 1 / total
+        return top + np.log(total), parts
 
     def refitted(self, v: np.ndarray, weights: np.ndarray) -> Mixture:
         """One EM step on weighted draws."""
-        v, weights = _weighted(v, weights)
+        v, weights = weighted(v, weights)
         parts = self.densities(v)[1] * weights
         fitted = tuple(part.refitted(v, own) for part, own in zip(self.fitted, parts, strict=False))
         shares = parts.sum(axis=1) + np.where(np.arange(len(parts)) < len(fitted), 0.01, 1e-12)
@@ -123,9 +128,9 @@ class Mixture:
     def recruited(self, v: np.ndarray, weights: np.ndarray, least: float) -> Mixture:
         """Add a component for the mass that only the watchers reach, if it is ``least`` or more."""
         k, count = v.shape[1], len(self.fitted)
-        if count >= 6 or k > 12:
+        if count >= 6 or k > FEW:
             return self
-        v, weights = _weighted(v, weights)
+        v, weights = weighted(v, weights)
         stray = weights * self.densities(v)[1][count:].sum(axis=0)
         if stray.sum() < least:
             return self
@@ -135,6 +140,10 @@ class Mixture:
         shares = np.r_[stray.sum(), self.shares]
         fitted = (StudentT(mean, covariance, 5.0 + k), *self.fitted)
         return Mixture(fitted, shares / shares.sum(), self.watchers)
+
+    def lightened(self) -> Mixture:
+        """Give the fitted components tails that are nearer to the normal's."""
+        return replace(self, fitted=tuple(replace(part, df=5 * part.df) for part in self.fitted))
 
     def split(self) -> Mixture:
         """Halve each fitted component along its longest axis, so as to follow a curved ridge."""
@@ -167,41 +176,8 @@ class Mixture:
             self.fitted, np.r_[shares * (1 - watch.sum()), watch], (*wide, Uniform(target))
         )
 
-    def final(self, target: Target, pilot: Pilot) -> tuple[Mixture, float]:
-        """Refit for sampling, and predict the autocorrelation time.
 
-        A walker sticks where the target exceeds the proposal, which hurts most in the tails. So
-        the shares minimise the mean of that ratio times the squared distance from the centre.
-        """
-        mixture = self.refitted(pilot.v, pilot.weights).watching(target)
-        v, weights = _weighted(pilot.v, pilot.weights)
-        log_density, parts = mixture.densities(v)
-        parts /= mixture.shares[:, None]
-        squares = (v - weights @ v) ** 2
-        emphasis = weights * (squares / (weights @ squares + 1e-300)).T
-        ratio = np.exp(np.clip(pilot.log_density[pilot.weights > 0] - log_density, -200, 200))
-        shares, cost = mixture.shares, ratio * (weights + emphasis.mean(axis=0))
-        for _ in range(12):
-            shares = shares * np.sqrt(parts @ (cost / (shares @ parts) ** 2)) + 1e-9
-            shares /= shares.sum()
-        count = len(self.fitted)
-        shares[count] = max(shares[count], 0.03)  # one safeguard always stays
-        shares = np.where((shares > 0.004) | (np.arange(len(shares)) < count), shares, 0.0)
-        shares /= shares.sum()
-        watchers = tuple(
-            w for w, share in zip(mixture.watchers, shares[count:], strict=True) if share
-        )
-        ratio /= shares @ parts
-        # A walker where the ratio is r accepts with chance E[min(1 / r', 1 / r)] over the target.
-        order = np.argsort(ratio)
-        ratio, weights = ratio[order], weights[order]
-        beyond = (weights / ratio).sum() - np.cumsum(weights / ratio)
-        leaves = np.minimum(np.cumsum(weights) / ratio + beyond, 1)
-        time = (emphasis[:, order] @ (2 / leaves - 1)).max()
-        return Mixture(mixture.fitted, shares[shares > 0], watchers), float(time)
-
-
-def _weighted(v: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def weighted(v: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Drop the draws that have no weight, which may lie at infinity."""
     return v.T.compress(weights > 0, axis=1).T, weights[weights > 0]
 
@@ -209,70 +185,7 @@ def _weighted(v: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def seed_mixture(modes: list[tuple[np.ndarray, np.ndarray]]) -> Mixture:
     """Start from (mean, covariance) pairs; the first is split in two, to learn a skew."""
     (mean, covariance), k = modes[0], len(modes[0][0])
-    shifts = [-0.3, 0.9] if k <= 12 else [0.0]
+    shifts = [-0.3, 0.9] if k <= FEW else [0.0]
     modes = [(mean + shift * covariance[-1], covariance) for shift in shifts] + modes[1:]
     components = tuple(StudentT(mean, 1.2 * covariance, 5.0 + k) for mean, covariance in modes)
     return Mixture(components, np.full(len(modes), 1 / len(modes)))
-
-
-@dataclass(frozen=True)
-class Pilot:
-    """Importance draws ``v`` with ``weights`` that sum to one, and the mixture that gave them.
-
-    ``log_density`` is the target's at each draw; only predictions of speed need it normalised.
-    """
-
-    v: np.ndarray
-    weights: np.ndarray
-    log_density: np.ndarray
-    mixture: Mixture
-
-    @property
-    def efficiency(self) -> float:
-        """Effective draws for each draw."""
-        return float(1 / (self.weights @ self.weights) / len(self.weights))
-
-
-def _normalised(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
-
-
-@np.errstate(invalid="ignore")
-def explore(target: Target, mixture: Mixture, rng: np.random.Generator) -> Pilot:
-    """Refit the mixture to its own weighted draws until it stops improving."""
-    k = len(target.frame.centre)
-    size, best, settled = int(np.clip(12 * k * k, 2000, 40_000)), 0.0, 0
-    for round_ in range(_MAX_ROUNDS):
-        mixture = mixture.watching(target)
-        v = mixture.draw(size, rng)
-        log_density = target(v)
-        log_weights = np.nan_to_num(
-            log_density - mixture.densities(v)[0], nan=-np.inf, neginf=-np.inf
-        )
-        if not np.isfinite(log_weights).any():
-            if round_ >= 3:
-                break
-            continue
-        weights = _normalised(log_weights)
-        log_mass = log_weights.max() - np.log(size * weights.max())
-        pilot = Pilot(v, weights, log_density - log_mass, mixture)
-        settled += pilot.efficiency < 1.15 * best and pilot.efficiency > 0.005
-        best = max(best, pilot.efficiency)
-        if stalled := settled >= 2 and best < 0.3 and len(mixture.fitted) <= 8 and k <= 12:
-            settled = 0
-        if pilot.efficiency > 0.5 or settled >= 2 or round_ == _MAX_ROUNDS - 1:
-            return pilot
-        # Flattening the weights keeps enough draws in play to move towards a distant target.
-        wanted = min(0.03 * size, np.isfinite(log_weights).sum() / 2)
-        while 1 / (weights @ weights) < wanted:
-            log_weights = log_weights / 1.5
-            weights = _normalised(log_weights)
-        if round_:
-            mixture = mixture.recruited(v, weights, 0.25)
-        mixture = (mixture.split() if stalled else mixture).refitted(v, weights)
-        size = min(int(size * 1.3), max(size, 8000)) if round_ else size
-    raise InferenceError(
-        "The posterior density is zero at every point tried. Check that the prior is positive "
-        "near the estimate, and that bounds overlap its support."
-    )

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from srlib.bayes.priors import Prior, made_proper
-from srlib.bayes.proposal import Mixture, Pilot, explore, seed_mixture
+from srlib.bayes.pilot import Pilot, explore
+from srlib.bayes.proposal import Mixture, seed_mixture
+from srlib.bayes.repairs import repaired
 from srlib.bayes.target import Frame, Target
 from srlib.engine import moments
 from srlib.engine.fitted import Fitted
@@ -25,7 +26,8 @@ Range = tuple[float, float]
 _FIRST_REACH = 8.0  # standard errors on each side
 _NEGLIGIBLE = 3e-4  # a region grows until no more of the mass than this lies outside it
 _MOVE = 0.01  # of an interval's width; half the promised 2%, to allow for the pilot's noise
-_FAR_LOGIT, _PILE = 10.0, 0.002  # so much mass so far from the estimate belongs to a pole
+_FAR_LOGIT = 10.0  # from the estimate
+_STRAY = 0.002  # more of the mass than this beyond a horizon belongs to a pole or a plateau
 _LOGIT_LIMIT = 33.0  # beyond it a bounded parameter rounds to its edge
 
 
@@ -52,13 +54,8 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
             target = replace(target, box=box)
             weights = pilot.weights * target.contains(target.frame.to_point(pilot.v)[0])
             if weights.sum() < 1 - _NEGLIGIBLE:  # the mixture has been courting the mass outside
-                pilot = explore(target, pilot.mixture, rng)
-            else:
-                pilot = replace(pilot, weights=weights / weights.sum())
-            if not (pile := _pile_at_edge(target, pilot)):
-                return target, pilot
-            target = replace(target, prior=_repaired(target.prior, fitted, *pile))
-            continue
+                return target, explore(target, pilot.mixture, rng)
+            return target, replace(pilot, weights=weights / weights.sum())
         # A scale that runs off drags the locations with it, so it is blamed first.
         j = int(np.argmax(outside.sum(axis=0) * np.where(problem.chart.bounded, 10, 1)))
         if problem.names[j] not in target.prior.replaceable:
@@ -68,45 +65,8 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
                 f"bounds={{{problem.names[j]!r}: (low, high)}}, or use the default prior and "
                 "calibration."
             )
-        target = replace(
-            target, prior=_repaired(target.prior, fitted, j, int(outside[:, j].argmax()))
-        )
-
-
-def _pile_at_edge(target: Target, pilot: Pilot) -> tuple[int, int] | None:
-    """A parameter and a side where a pole of the reference prior has gathered mass at the edge.
-
-    Such a region passes for settled, since a limit that is at the edge can move no further.
-    """
-    problem, where = target.calibration.problem, target.locate(pilot.v)
-    for j, (name, domain) in enumerate(zip(problem.names, problem.chart.domains, strict=True)):
-        if domain.edges == 2 and name in target.prior.replaceable:
-            gap = where[:, j] - target.frame.centre[j]
-            mass = np.stack([gap < -_FAR_LOGIT, gap > _FAR_LOGIT]) @ pilot.weights
-            if mass.max() > _PILE:
-                return j, int(mass.argmax())
-    return None
-
-
-def _repaired(prior: Prior, fitted: Fitted, j: int, side: int) -> Prior:
-    """Change the prior of parameter ``j``, whose lower (0) or upper (1) tail never ends."""
-    problem, name, domain = fitted.problem, fitted.problem.names[j], fitted.problem.chart.domains[j]
-    if domain.edges == 2 and (name, "taper") not in prior.factors:
-        # Only the pole at fault goes: the one at the other edge keeps an estimate near it honest.
-        note = (
-            f"The reference prior left the posterior improper, so for {name!r} it is multiplied "
-            f"by the distance from {(domain.low, domain.high)[side]:.4g}, which removes its pole "
-            "there."
-        )
-        taper = {(name, "taper"): lambda _, point: -np.logaddexp(0, (2 * side - 1) * point[:, j])}
-        return replace(prior, factors=prior.factors | taper, notes=(*prior.notes, note))
-    factors = {key: factor for key, factor in prior.factors.items() if key != (name, "taper")}
-    notes = tuple(note for note in prior.notes if f"for {name!r} it is multiplied" not in note)
-    prior = replace(prior, factors=factors, notes=notes)
-    for i in range(problem.p) if j < problem.p else [j]:
-        if problem.names[i] in prior.replaceable:
-            prior = made_proper(prior, fitted, i)
-    return prior
+        side = int(outside[:, j].argmax())
+        target = replace(target, prior=repaired(target.prior, fitted, j, side))
 
 
 def _limits(fitted: Fitted, target: Target, bounds: dict[str, Range]) -> _Limits:
@@ -151,13 +111,24 @@ def _grow(
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
-    tried = []
+    tried, horizon = [], _horizon(target, limits, reach)
+
+    def strays(pilot: Pilot) -> np.ndarray:
+        return sides[:, None] * (target.locate(pilot.v) - estimate) > horizon[:, None]
+
+    def has_strayed(pilot: Pilot) -> bool:
+        """Whether the stray mass is too large even when a standard error is taken off it."""
+        far = strays(pilot)
+        return anchored and (pilot.weights @ far - np.sqrt(pilot.weights**2 @ far)).max() > _STRAY
+
     for _ in range(9):
         box, wide = (
             np.where(limits.taken, limits.ends, np.clip(centre + sides * half, *limits.ends))
             for half in (reach, np.maximum(3 * reach, scouted))
         )
-        pilot = explore(replace(target, box=wide), mixture, rng)
+        pilot = explore(replace(target, box=wide), mixture, rng, has_strayed)
+        if (stray := pilot.weights @ strays(pilot)).max() > _STRAY:
+            return None, pilot, stray
         where = target.locate(pilot.v)
         beyond = np.stack([where < box[0], where > box[1]])
         mass, inside = pilot.weights @ beyond, np.logical_not(beyond.any(axis=(0, 2)))
@@ -176,6 +147,22 @@ def _grow(
     outside, box, pilot, where, inside = min(tried, key=lambda attempt: attempt[0])
     steady = outside < 0.1 and _movement(fitted, where, pilot.weights, inside) < _MOVE
     return box if steady else None, pilot, mass
+
+
+def _horizon(target: Target, limits: _Limits, reach: np.ndarray) -> np.ndarray:
+    """How far (2, k) from the estimate the reference prior may carry the posterior.
+
+    Tripling cannot expose mass that has gathered at an edge, since a limit there moves no further.
+    Nor can it expose the plateau of a score that saturates, on which that prior is proper.
+    """
+    problem = target.calibration.problem
+    horizon = np.full(reach.shape, np.inf)
+    for j, (name, domain) in enumerate(zip(problem.names, problem.chart.domains, strict=True)):
+        if name in target.prior.replaceable and domain.edges == 2:
+            horizon[:, j] = _FAR_LOGIT
+        elif name in target.prior.replaceable and j < problem.p and target.saturates:
+            horizon[:, j] = np.where(limits.taken[:, j], np.inf, reach[:, j])
+    return horizon
 
 
 def _first_guess(

@@ -11,59 +11,77 @@ import emcee
 import numpy as np
 
 from srlib.bayes.diagnostics import diagnose
-from srlib.bayes.proposal import Mixture, Pilot
+from srlib.bayes.pilot import Pilot
 from srlib.bayes.target import Target
+from srlib.bayes.tuning import Proposal, tune
 from srlib.errors import InferenceError
 
 MAX_RHAT = 1.01
 MAX_STORED = 2 * 10**8  # values in the chain
-_MAX_TIME = 1500  # steps for each effective draw
+_MAX_WORK = 1500  # points scored for each effective draw
+_LEAST_TIME = 1.15  # a pilot misses the rare points at which walkers stick
 _ATTEMPTS = 4
 _POOL = 2**13
 
 
 class IndependenceMove(emcee.moves.Move):
-    """``repeats`` Metropolis-Hastings updates with proposals from a fixed mixture.
+    """A Metropolis-Hastings update from a fixed `Proposal`.
 
-    Proposals do not depend on the walkers, so they are drawn and scored in large pools. That
-    spreads Python's overhead over thousands of points and leaves the chain's law unchanged.
+    Proposals do not depend on the walkers, so they are drawn, scored and screened in large pools.
+    That spreads Python's overhead over thousands of points and leaves the chain's law unchanged.
     """
 
-    def __init__(
-        self, target: Target, mixture: Mixture, rng: np.random.Generator, repeats: int = 1
-    ) -> None:
-        self.target, self.mixture, self.rng, self.repeats = target, mixture, rng, repeats
+    def __init__(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> None:
+        self.target, self.proposal, self.rng = target, proposal, rng
         self.steps_ahead = 1
-        self._pool: list[tuple[np.ndarray, ...]] = []
+        self._pool = np.empty((0, len(target.frame.centre) + 3))
         self._log_prob: np.ndarray | float = np.nan
         self._log_weight = np.zeros(0)
 
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, np.ndarray]:
         """Update every walker."""
+        walkers = len(state.coords)
         if (self._log_prob != state.log_prob).any():  # another move has been made
-            self._log_weight = state.log_prob - self.mixture.densities(state.coords)[0]
-        for _ in range(self.repeats):
-            if not self._pool:
-                self._fill(len(state.coords))
-            v, log_prob, log_weight, threshold = self._pool.pop()
-            accepted = self._log_weight < threshold
-            np.copyto(state.coords, v, where=accepted[:, None])
-            np.copyto(state.log_prob, log_prob, where=accepted)
-            np.copyto(self._log_weight, log_weight, where=accepted)
-        self._log_prob = state.log_prob.copy()
+            log_ratio = self._log_ratio(state.coords, state.log_prob)
+            self._log_weight = np.maximum(log_ratio, 0)
+        while len(self._pool) < walkers:
+            self._fill(max(self.steps_ahead, 2) * walkers - len(self._pool))
+        offered, self._pool = self._pool[:walkers], self._pool[walkers:]
+        log_prob, log_weight, threshold = offered[:, -3:].T
+        accepted = self._log_weight < threshold
+        np.copyto(state.coords, offered[:, :-3], where=accepted[:, None])
+        np.copyto(state.log_prob, log_prob, where=accepted)
+        np.copyto(self._log_weight, log_weight, where=accepted)
+        self._log_prob, self.steps_ahead = state.log_prob.copy(), self.steps_ahead - 1
         return state, accepted
 
     @np.errstate(invalid="ignore")
-    def _fill(self, walkers: int) -> None:
-        steps = max(min(_POOL // walkers, self.steps_ahead), 1)
-        self.steps_ahead = max(self.steps_ahead - steps, 8)
-        v = self.mixture.draw(steps * walkers, self.rng)
+    def _log_ratio(self, v: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
+        return log_prob - self.proposal.mixture.densities(v)[0] - self.proposal.log_ceiling
+
+    def _fill(self, wanted: int) -> None:
+        """Add rows of a point, its log density, its log weight and the most that it can beat."""
+        v = self.proposal.mixture.draw(
+            min(int(wanted / self.proposal.passing) + 50, _POOL), self.rng
+        )
         log_prob = self.target(v)
-        log_weight = log_prob - self.mixture.densities(v)[0]
-        threshold = log_weight + self.rng.standard_exponential(len(v))
-        order = self.rng.permutation(len(v)).reshape(steps, walkers)
-        parts = (part.take(order, axis=0) for part in (v, log_prob, log_weight, threshold))
-        self._pool = list(zip(*parts, strict=True))
+        log_ratio = self._log_ratio(v, log_prob)
+        # The mixture gives its draws in order of component, so those that pass are shuffled.
+        passed = np.flatnonzero(log_ratio + self.rng.standard_exponential(len(v)) > 0)
+        passed = self.rng.permutation(passed)
+        log_weight = np.maximum(log_ratio[passed], 0)
+        threshold = log_weight + self.rng.standard_exponential(len(passed))
+        rows = np.vstack([v.T.take(passed, axis=1), log_prob[passed], log_weight, threshold])
+        self._pool = np.concatenate([self._pool.T, rows], axis=1).T
+
+
+class _Sampler(emcee.EnsembleSampler):
+    """emcee copies its generator's state at every step, which costs more than the step itself.
+
+    One sampler makes the whole chain, so the copy is never needed: the state is set once.
+    """
+
+    random_state = emcee.EnsembleSampler.random_state.getter(lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -83,24 +101,24 @@ def run(
 
     ``expect`` is told how many more evaluations of the density are planned.
     """
-    mixture, time = pilot.mixture.final(target, pilot)
-    time = min(time, 200.0) if np.isfinite(time) else 200.0
+    proposal = tune(target, pilot)
     for attempt in range(_ATTEMPTS):
         # Where the mixture fits badly, differential evolution frees the walkers that it strands.
-        plan = _Plan.of(pilot.v.shape[1], ess, time, local=attempt > 1 or time > 30)
+        local = attempt > 1 or proposal.time / proposal.passing > 30
+        plan = _Plan.of(pilot.v.shape[1], ess, proposal, local=local)
         starts = pilot.v[rng.choice(len(pilot.v), plan.walkers, p=pilot.weights)]
-        chain, v = _attempt(target, mixture, starts, plan, rng, expect)
+        chain, v = _attempt(target, starts, plan, rng, expect)
         if _shortfall(chain, ess) <= 1:
             return chain
-        time = max(2 * time, plan.updates * len(v) / np.nan_to_num(chain.ess, nan=1.0).min())
-        if time > _MAX_TIME:
+        time = max(2.0, len(v) / np.nan_to_num(chain.ess, nan=1.0).min())
+        if (work := time / proposal.passing) > _MAX_WORK:
             break
         # The walkers have shown where the mixture was thin.
         v = v[rng.choice(len(v), min(len(v), 20_000), replace=False)]
         even = np.full(len(v), 1 / len(v))
-        mixture = mixture.watching(target).recruited(v, even, 0.02).refitted(v, even)
-        pilot = Pilot(v, even, target(v), mixture)
-        mixture, _ = mixture.final(target, pilot)
+        mixture = proposal.mixture.watching(target).recruited(v, even, 0.02).refitted(v, even)
+        pilot = Pilot(v, even, target(v), pilot.log_mass, mixture)
+        proposal = tune(target, pilot, least_ceiling=work / 2)
     worst = int(np.argmax(np.nan_to_num(chain.rhat, nan=np.inf)))
     raise InferenceError(
         f"The chain cannot be trusted: {target.calibration.problem.names[worst]!r} has R-hat "
@@ -112,29 +130,30 @@ def run(
 
 @dataclass(frozen=True)
 class _Plan:
-    """The size of a run. Each stored step is ``thin`` emcee steps, and ``updates`` proposals."""
+    """The size of a run. Each stored step is ``thin`` of emcee's."""
 
+    proposal: Proposal
     ess: int
     walkers: int
     steps: int
-    updates: int
     thin: int
 
     @classmethod
-    def of(cls, k: int, ess: int, time: float, *, local: bool) -> _Plan:
-        """Plan for a chain that takes ``time`` proposals for each effective draw."""
-        updates = max(round(time / 2), 1)
-        time = max(time / updates, 1.3)
+    def of(cls, k: int, ess: int, proposal: Proposal, *, local: bool) -> _Plan:
+        """Plan a chain, with ``local`` moves between the proposal's if they are needed."""
+        time = min(max(proposal.time, _LEAST_TIME), 6.0) if np.isfinite(proposal.time) else 6.0
         # R-hat squared is about 1 + 2 (time - 1) / steps even for a sound chain.
         steps = math.ceil(max(170 * (time - 1), 80))
         walkers = int(max(min(1.05 * ess * time / steps, 2048), 32, 2 * k + 2))
         steps = max(steps, math.ceil(ess * time / walkers))
-        return cls(ess, walkers, steps, updates, min(2 * updates, 8) if local else 1)
+        if local:  # four of the eight steps use the proposal, so each needs less of a screen
+            lower = proposal.log_ceiling - math.log(4)
+            proposal = proposal._replace(log_ceiling=lower, passing=min(4 * proposal.passing, 1))
+        return cls(proposal, ess, walkers, steps, 8 if local else 1)
 
 
 def _attempt(
     target: Target,
-    mixture: Mixture,
     starts: np.ndarray,
     plan: _Plan,
     rng: np.random.Generator,
@@ -142,19 +161,17 @@ def _attempt(
 ) -> tuple[Chain, np.ndarray]:
     """One run with a frozen proposal, extended while that looks likely to be enough."""
     local, k = plan.thin > 1, starts.shape[1]
-    independent = IndependenceMove(
-        target, mixture, rng, math.ceil(plan.updates * (1 + local) / plan.thin)
-    )
+    independent = IndependenceMove(target, plan.proposal, rng)
     moves = [independent, emcee.moves.DEMove()] if local else [independent]
-    sampler = emcee.EnsembleSampler(plan.walkers, k, target, moves=moves, vectorize=True)
+    sampler = _Sampler(plan.walkers, k, target, moves=moves, vectorize=True)
     # emcee ignores any other kind of seed, and silently uses NumPy's global state instead.
     state = emcee.State(starts, random_state=np.random.MT19937(rng.integers(2**63)).state)
     # The walkers start as importance draws from the target, so a short burn-in is enough.
     burn = 40 if local else 5
     steps = burn + plan.steps
     for _ in range(4):
-        independent.steps_ahead = steps * plan.updates
-        expect(steps * (plan.updates + plan.thin // 2) * plan.walkers)
+        independent.steps_ahead = steps * plan.thin // len(moves)
+        expect(int(independent.steps_ahead * plan.walkers * (1 / plan.proposal.passing + local)))
         state = sampler.run_mcmc(state, steps, thin_by=plan.thin, skip_initial_state_check=True)
         v = sampler.get_chain(discard=burn)
         chain = _diagnose(target, v, float(sampler.acceptance_fraction.mean()))

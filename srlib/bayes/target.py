@@ -60,7 +60,8 @@ class Frame:
             unit = np.exp(growth)
             for j in np.flatnonzero(self.located):
                 point[:, j] *= unit
-        return point + self.centre, self.located.sum() * growth
+        point += self.centre
+        return point, self.located.sum() * growth
 
     @np.errstate(all="ignore")
     def from_point(self, point: np.ndarray) -> np.ndarray:
@@ -81,13 +82,26 @@ class Target:
 
     def locate(self, v: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of the user's parameters at each row of ``v``."""
-        return self.frame.to_point(v)[0] @ self.calibration.problem.back.T
+        return (self.calibration.problem.back @ self.frame.to_point(v)[0].T).T
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the score levels off as the coefficients of a log or a logit grow."""
+        problem = self.calibration.problem
+        return bool(problem.p and problem.model.predictor and problem.loss.bounded)
 
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:
-        """For each bounded parameter, the direction of ``v`` in which it alone moves in θ*."""
+        """Directions of ``v`` in which long tails run, each with a position at which it is 1.
+
+        In θ*, one bounded parameter moves alone, or else all the coefficients grow in proportion.
+        """
         calibration, scale = self.calibration, self.frame.scale
         undo, chart = np.linalg.inv(calibration.C), calibration.problem.chart
-        stretched = calibration.coordinates.bounded
+        stretched, problem = calibration.coordinates.bounded, calibration.problem
+        if self.saturates:
+            way = undo[:, : problem.p] @ calibration.estimate[: problem.p] / scale
+            if way[j := int(np.abs(way).argmax())]:
+                yield j, way / way[j]
         for j in np.flatnonzero(chart.bounded).tolist():
             way = undo[:, j] * stretched if stretched[j] else np.eye(len(scale))[j]
             yield j, way / scale * scale[j] / way[j]
@@ -106,7 +120,7 @@ class Target:
         width = max(min(_WORK // problem.n, 8192), 1)
         for left in range(0, len(inside), width):
             rows = inside[left : left + width]
-            at = np.asfortranarray(point.take(rows, axis=0))
+            at = point.T.take(rows, axis=1).T
             theta = problem.chart.from_line(at)
             result[rows] = self.calibration.log_kernel(theta) + self.prior(theta, at)
             self.progress(len(rows))

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import moments
-from srlib.engine.choice import INFORMATION as INFORMATION
 from srlib.engine.choice import choose
 from srlib.engine.estimation import Estimate, Start, estimate
 from srlib.engine.failures import why_no_minimum
@@ -67,6 +66,11 @@ class Fitted:
     def covariance(self) -> np.ndarray:
         """The sandwich variance of the user's parameters, (k, k)."""
         return self.problem.back @ self.sandwich.V[0] @ self.problem.back.T
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The standard errors of the user's parameters, (k,)."""
+        return np.sqrt(np.diag(self.covariance))
 
     def require_interior(self, what: str) -> None:
         """Refuse a method that needs the estimate to be nearly normal."""

@@ -53,6 +53,10 @@ class Design:
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, matrix=self.matrix[rows], offset=offset)
 
+    def columns(self) -> np.ndarray:
+        """The user's own columns, (n, p)."""
+        return self.matrix @ np.linalg.inv(self.back)
+
     def predictor(self, coefficients: np.ndarray, *, by_column: bool = False) -> np.ndarray:
         """The linear predictor (batch, n); ``by_column`` keeps the batch axis contiguous."""
         eta = (self.matrix @ coefficients.T).T if by_column else coefficients @ self.matrix.T

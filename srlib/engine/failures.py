@@ -80,7 +80,7 @@ def _separation(result: Estimate, labels: pd.Index) -> str | None:
             f"The response is at an end of its range in {rows_named(labels[certain])}, so "
             f"{problem.names[0]!r} runs to the end of its own. {cure}"
         )
-    X = problem.design.matrix @ np.linalg.inv(problem.design.back)
+    X = problem.design.columns()
     travel = np.abs(problem.design.back @ (end - result.start)[0, : problem.p]) * np.ptp(X, axis=0)
     names = listing(np.array(problem.design.names)[travel >= travel.max() / 5])
     return (

@@ -115,7 +115,7 @@ def ordinary_rows(design: Design) -> np.ndarray:
     The bulk is found by concentration steps towards the minimum covariance determinant (Rousseeuw
     and Van Driessen 1999), from the rows nearest the columns' medians.
     """
-    X = design.matrix @ np.linalg.inv(design.back)
+    X = design.columns()
     size = np.abs(X).max(axis=0)
     low, middle, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
     levels = 1 + (np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * size).sum(axis=0)

@@ -156,7 +156,7 @@ def _unequal(problem: Problem, theta: np.ndarray, spread: np.ndarray) -> np.ndar
     """Whether the spread follows a column, the predictor or the leverage."""
     assert problem.design
     design = problem.design
-    columns = design.matrix @ np.linalg.inv(design.back)
+    columns = design.columns()
     columns = _centred(columns[:, np.ptp(columns, axis=0) > 1e-9 * np.abs(columns).max(axis=0)])
     if not columns.size:
         return np.zeros(len(theta), dtype=bool)
@@ -181,5 +181,6 @@ def _tail(spread: np.ndarray, weights: np.ndarray) -> np.ndarray:
     statistic = (spread[:, None] @ weights)[:, 0]
     # Weights of both signs cancel in the skewness but still lengthen the tail, so each sign
     # counts alone.
-    shape = np.minimum(4 / (_SKEWNESS * (np.maximum(weights, 0) ** 3).sum(axis=-2)) ** 2, 1e6)
+    cubes = (weights**2 * np.maximum(weights, 0)).sum(axis=-2)
+    shape = np.minimum(4 / (_SKEWNESS * cubes) ** 2, 1e6)
     return gammaincc(shape, np.maximum(shape + statistic * np.sqrt(shape), 0))

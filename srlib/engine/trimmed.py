@@ -12,6 +12,7 @@ from srlib.engine import linalg
 from srlib.engine.design import Design
 
 _FINALISTS = 3
+_CACHED = 2**16  # residuals held at once
 _CUT = 2.5  # residuals beyond this many scales are set aside
 
 
@@ -38,7 +39,7 @@ def trimmed_fit(design: Design, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     design, y = design.rows(order), y[:, order]
     half = min((n + p + 1) // 2, n)
     subsets, inverses, irregular = _subsets(design.matrix)
-    width = max(2**16 // (len(subsets) * n), 1)
+    width = max(_CACHED // (len(subsets) * n), 1)
     best = np.concatenate(
         [
             _shortlist(design, y[i : i + width], subsets, inverses, half)
@@ -76,9 +77,12 @@ def _shortlist(
     design: Design, y: np.ndarray, subsets: np.ndarray, inverses: np.ndarray, half: int
 ) -> np.ndarray:
     planes = (inverses @ y.T[subsets]).transpose(2, 0, 1)
-    fitted = planes.reshape(-1, planes.shape[-1]) @ design.matrix.T
-    distance = np.abs(y[:, None] - fitted.reshape(len(y), len(subsets), -1))
-    ranking = np.argsort(_order_statistic(distance, half), axis=1, kind="stable")
+    medians, width = [], max(_CACHED // y.size, 1)
+    for some in (planes[:, left : left + width] for left in range(0, len(subsets), width)):
+        gap = (some.reshape(-1, some.shape[-1]) @ design.matrix.T).reshape(*some.shape[:2], -1)
+        gap -= y[:, None]
+        medians.append(_order_statistic(np.abs(gap, out=gap), half))
+    ranking = np.argsort(np.concatenate(medians, axis=1), axis=1, kind="stable")
     return np.take_along_axis(planes, ranking[:, :_FINALISTS, None], axis=1)
 
 
@@ -87,14 +91,17 @@ def _subsets(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     n, p = Z.shape
     # Enough that one is clean with probability 0.999 when 40% of the rows are bad, within a budget.
     count = int(np.clip(min(7 / 0.6 ** min(p, 20), 2e8 / (n * p * p)), 30, 500))
-    priority = np.random.default_rng(0).random((count, n))
-    subsets = np.argpartition(priority, p - 1, axis=1)[:, :p]
+    rng, subsets = np.random.default_rng(0), np.empty((count, p), dtype=np.intp)
+    for j, last in enumerate(range(n - p, n)):  # Floyd's way to sample without replacement
+        row = rng.integers(last + 1, size=count)
+        subsets[:, j] = np.where((subsets[:, :j] == row[:, None]).any(axis=1), last, row)
+    planes = Z[subsets]
     # Hadamard's ratio is 1 for orthogonal rows, and at rounding level for dependent ones.
-    lengths = np.log(np.linalg.norm(Z[subsets], axis=2)).sum(axis=1)
-    regular = np.linalg.slogdet(Z[subsets])[1] - lengths > -20 - p / 2
+    lengths = np.log(np.linalg.norm(planes, axis=2)).sum(axis=1)
+    regular = np.linalg.slogdet(planes)[1] - lengths > -20 - p / 2
     if regular.mean() >= 0.5:
-        return subsets[regular], np.linalg.inv(Z[subsets[regular]]), False
-    repaired = [_independent_rows(Z, order) for order in np.argsort(priority[: 3 + 600 // p])]
+        return subsets[regular], np.linalg.inv(planes[regular]), False
+    repaired = [_independent_rows(Z, rng.permutation(n)) for _ in range(min(3 + 600 // p, count))]
     subsets = np.concatenate([subsets[regular], repaired])
     return subsets, np.linalg.pinv(Z[subsets]), True
 

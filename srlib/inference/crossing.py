@@ -62,7 +62,7 @@ def _refine(height: Curves, which: np.ndarray, t: np.ndarray, f: np.ndarray) -> 
         inside = (guess >= low) & (guess <= high) & (round_ < 8 or round_ % 2 == 1)
         guess = np.where(inside, guess, (low + high) / 2)
         # The error of an interpolated point is about the product of the last three heights.
-        done = inside & (np.abs(f[2]) < 1e-4) & ((np.abs(f.prod(axis=0)) < 1e-9) | (round_ > 6))
+        done = inside & (np.abs(f[2]) < 1e-4) & ((np.abs(f.prod(axis=0)) < 1e-7) | (round_ > 6))
         narrow = high - low < 1e-10
         result[active] = np.where(done | (narrow & np.isfinite(above)), guess, np.nan)
         going = ~(done | narrow)

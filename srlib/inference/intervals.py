@@ -61,7 +61,7 @@ class _Ends:
                 reached[slot, where[kept]] = t[kept]
             return heights
 
-        cheap = len(self.sides) * (problem.x[0].size + len(problem.names) ** 3) < 10_000
+        cheap = len(self.sides) * (problem.x[0].size + len(problem.names) ** 3) < 30_000
         return first_crossing(curves, room / pick(self.fits.strides, self.which), cheap=cheap)
 
 

@@ -21,6 +21,7 @@ _NODES = np.cos(np.pi * (np.arange(8) + 0.5) / 8) / 2
 _TO_POWERS = np.linalg.inv(np.vander(_NODES))
 _LAST_TERM = np.cos(7 * np.arccos(2 * _NODES)) / 4  # gives the highest Chebyshev coefficient
 _GRIDS = {axes: np.meshgrid(*[_NODES] * axes, indexing="ij") for axes in (1, 2)}
+_FEW = 64  # settings that cost less to compute than to interpolate
 _HUGE = 10.0  # the logarithm of a count
 _REMEMBERED = 2**14  # panels
 _FARTHEST = 1500  # panels from zero; beyond them exp overflows
@@ -47,7 +48,8 @@ def at_each(
     calls.
     """
     values = {name: _squeezed(np.asarray(value)) for name, value in values.items()}
-    if not (model and (axes := _axes(model, values))):
+    few = memory is None and np.broadcast(*values.values()).size <= _FEW
+    if few or not (model and (axes := _axes(model, values))):
         return _direct(function, values, width)
     shared, key = _distinct({name: v for name, v in values.items() if name not in axes})
     count, offsets, ranges = len(_NODES) ** len(axes), [], []

@@ -112,8 +112,10 @@ def _shared_pools(
     return ((np.flatnonzero(member.ravel() == j), pool) for j, pool in enumerate(pools))
 
 
-def _usable(null: Null) -> np.ndarray:
-    return np.flatnonzero(np.isfinite(null.constrained.total) & null.each(null.fits.modelled))
+def simulable(null: Null) -> np.ndarray:
+    """Which nulls have a fitted model that is trusted, and under which the score has a variance."""
+    defined = np.isfinite(null.constrained.total) & np.isfinite(null.sandwich.V).all(axis=(1, 2))
+    return defined & null.each(null.fits.modelled)
 
 
 def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None) -> np.ndarray:
@@ -121,7 +123,7 @@ def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None
 
     With ``alpha``, a simulation stops as soon as it can no longer end in a rejection at that level.
     """
-    tails, usable = np.full(len(null), np.nan), _usable(null)
+    tails, usable = np.full(len(null), np.nan), np.flatnonzero(simulable(null))
     if not usable.size:
         return tails
     null, size = null.take(usable), _size(null.fits.problem, alpha or 0.05)
@@ -153,7 +155,7 @@ def critical_values(
     null: Null, sides: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """The root's upper (side 1) or lower (-1) critical values, and whether all share one law."""
-    critical, usable = np.full(len(null), np.nan), _usable(null)
+    critical, usable = np.full(len(null), np.nan), np.flatnonzero(simulable(null))
     if not usable.size:
         return critical, True
     null, size = null.take(usable), _size(null.fits.problem, alpha)

@@ -109,13 +109,17 @@ def _bootstrap(
 ) -> np.ndarray:
     """Simulate at provisional limits and solve again; the critical values change only slowly."""
     t = ends.solve("adjusted", critical)
-    moving = np.arange(len(t))
+    # An interval needs both its ends, so neither is simulated unless both can be.
+    both = bootstrap.simulable(ends.at(np.where(np.isfinite(t), t, 2.0))).reshape(-1, 2).all(axis=1)
+    t[np.repeat(~both, 2)], moving = np.nan, np.flatnonzero(np.repeat(both, 2))
     for _ in range(3):
+        if not moving.size:
+            break
         part, before = ends.take(moving), np.where(np.isfinite(t), t, 2.0)[moving]
         critical, everywhere = bootstrap.critical_values(part.at(before), part.sides, alpha, rng)
         t[moving] = part.solve("adjusted", critical)
         moving = moving[np.isfinite(t[moving]) & (np.abs(t[moving] - before) > _SETTLED)]
-        if everywhere or not moving.size:
+        if everywhere:
             break
     return t
 

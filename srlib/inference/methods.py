@@ -47,13 +47,13 @@ def check_method(method: str, problem: Problem, information: str) -> None:
 
 def why_undefined(method: str, where: str) -> InferenceError:
     """The error for a statistic that came out as NaN."""
-    cause = "the score has no regular minimum under the null"
+    cause = "under the null the score has no regular minimum, or infinite variance"
     if method in ("modified", "skew"):
         cause = f"its variance mu1 + v is not positive, or {cause}"
     cure = 'Use method="bootstrap" or "auto".'
     if method in ("bootstrap", "auto", "adjusted"):
         cause += " or in many samples simulated from it" * (method == "bootstrap")
-        cure = 'There are too few rows: use a larger gamma, posterior(), or method="wald".'
+        cure = 'There may be too few rows: use another gamma, posterior(), or method="wald".'
     return InferenceError(f"The {method!r} statistic is undefined {where}: {cause}. {cure}")
 
 

@@ -11,6 +11,7 @@ from scipy.special import ndtri, stdtr
 
 from srlib.engine.choice import choose
 from srlib.engine.linalg import solve_positive
+from srlib.engine.moments import Sandwich
 from srlib.engine.problem import Problem
 from srlib.inference.cumulants import Cumulants, RootTerms
 from srlib.inference.profile import Null, pick
@@ -52,8 +53,19 @@ def score(null: Null) -> np.ndarray:
 
 
 def weights_of_ratio(null: Null) -> np.ndarray:
-    """The matrix (batch, d, d) whose eigenvalues weight the chi-squares in the limit law of W."""
-    return solve_positive(null.block(null.sandwich.A), null.block(null.sandwich.V))
+    """The matrix (batch, d, d) whose eigenvalues weight the chi-squares in the limit law of W.
+
+    A density with a pole can give the score infinite variance under a distant null. The weights at
+    the estimate, which have the same limit, then stand in.
+    """
+
+    def weights(sandwich: Sandwich) -> np.ndarray:
+        return solve_positive(null.block(sandwich.A), null.block(sandwich.V))
+
+    result = weights(null.sandwich)
+    if not (finite := np.isfinite(result).all(axis=(1, 2), keepdims=True)).all():
+        result = np.where(finite, result, weights(null.fits.sandwich))
+    return result
 
 
 def adjusted_ratio(null: Null) -> np.ndarray:

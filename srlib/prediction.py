@@ -7,7 +7,6 @@ other free parameters, each on its unconstrained scale.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ from scipy.special import ndtri, stdtrit
 
 from srlib.engine import residuals, starts
 from srlib.engine.fitted import Fitted
-from srlib.engine.misfit import Misfit, misfit
+from srlib.engine.misfit import misfit, wrong_spread
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_number
 from srlib.inputs import as_numbers, as_table, by_row, refuse_rows
@@ -138,14 +137,12 @@ class Predictor:
     def _scores(self, tail: float) -> np.ndarray:
         """The limits of a new quantile residual: the data's own, if the model's spread is wrong."""
         fitted = self.fitted
-        if fitted.information == "expected" or self._misfit in (Misfit.NONE, Misfit.OUTLIERS):
+        if fitted.information == "expected" or not wrong_spread(
+            misfit(fitted.problem, fitted.theta)
+        ):
             return ndtri([tail, 1 - tail])
         scores = residuals.normal_scores(starts.thinned(fitted.problem, 10_000), fitted.theta)
         return np.quantile(residuals.middle(scores), [tail, 1 - tail], method="weibull")
-
-    @cached_property
-    def _misfit(self) -> Misfit:
-        return Misfit(misfit(self.fitted.problem, self.fitted.theta)[0])
 
     def _covariance(self, rows: _Rows) -> np.ndarray:
         """The variance of each row's local parameters, (rows, m, m)."""

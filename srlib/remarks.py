@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from srlib.engine import residuals
-from srlib.engine.estimation import REAL_SHARE
 from srlib.engine.fitted import Fitted
-from srlib.engine.misfit import Misfit, lost_share, misfit
+from srlib.engine.minima import REAL_SHARE
+from srlib.engine.misfit import lost_share, misfit, wrong_spread
 from srlib.errors import listing
 
 _LOW_WEIGHT = 0.25
@@ -93,6 +93,14 @@ def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
 def _cautions(fitted: Fitted, aside: np.ndarray) -> list[str]:
     """What a robust score's standard errors and estimates may be mistaken for."""
     problem = fitted.problem
+    if np.any(fitted.estimate.carried):
+        return [
+            (
+                "Conflict: the coefficients are far from the high-breakdown start, and no gamma "
+                "holds them near it. Rows of high leverage may be carrying the fit: find them with "
+                "plot(), and compare a fit without them."
+            )
+        ]
     if fitted.information == "expected":
         if not problem.p or (lost := lost_share(problem, aside[None])[0]).max() < 0.25:
             return []
@@ -103,10 +111,7 @@ def _cautions(fitted: Fitted, aside: np.ndarray) -> list[str]:
                 'information="corrected", which does not count them.'
             )
         ]
-    if problem.model.support.whole and misfit(problem, fitted.theta)[0] not in (
-        Misfit.NONE,
-        Misfit.OUTLIERS,
-    ):
+    if problem.model.support.whole and wrong_spread(misfit(problem, fitted.theta))[0]:
         return [
             (
                 "A robust fit to such counts describes their most common values, not their mean. "

@@ -13,8 +13,9 @@ from scipy.special import ndtri
 
 from srlib.engine import efficiency, moments
 from srlib.engine.choice import INFORMATION, choose
-from srlib.engine.estimation import Start, estimate
+from srlib.engine.estimation import estimate
 from srlib.engine.fitted import fit_one, off_edges
+from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL

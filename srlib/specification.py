@@ -9,7 +9,7 @@ import numpy as np
 
 from srlib.composite import Pairwise
 from srlib.engine.design import Design
-from srlib.engine.estimation import Start
+from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice, check_names, listing
 from srlib.inputs import (

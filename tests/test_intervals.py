@@ -266,3 +266,20 @@ def test_a_small_logistic_regression_has_default_intervals():
     fit = sr.regress("y ~ x", data, model=sr.Binomial())
     table = fit.conf_int()
     assert ((table["lower"] < fit.params) & (fit.params < table["upper"])).all()
+
+
+def test_a_null_with_infinite_variance_borrows_the_weight_at_the_estimate():
+    beta = sr.Model(
+        lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - sp.log(sp.beta(a, b)),
+        params={"a": "positive", "b": "positive"},
+        support=(0, 1),
+    )
+    x = np.random.default_rng(0).beta(0.6, 0.6, 30)
+    fit = sr.fit(beta, x, score=sr.Tsallis(1.25), information="expected")
+    held = sr.fit(beta, x, score=fit.score, fixed={"a": 0.3}, information="empirical")
+    at = sr.information(beta, fit.score, fit.params)
+    weight = np.linalg.inv(at.G)[0, 0] / np.linalg.inv(at.K)[0, 0]
+    root = np.sqrt(2 * (held.total_score - fit.total_score) / weight)
+    assert fit.test({"a": 0.3}).statistic == pytest.approx(root, rel=1e-4)
+    lower, upper, method = fit.conf_int(names="a").iloc[0]
+    assert (lower < 0.6 < upper, method) == (True, "adjusted")

@@ -99,3 +99,20 @@ def test_interpolation_is_exact_to_many_digits_and_leaves_rough_panels_alone():
     (found,) = at_each(function, {"mean": eta}, sr.Poisson().linked)
     assert found == pytest.approx(np.exp(eta) + np.abs(eta - 1.1), rel=1e-9)
     assert sum(calls) < eta.size / 10
+
+
+def test_two_parameters_are_interpolated_where_they_crowd():
+    rng, calls = np.random.default_rng(0), []
+    logs = np.c_[rng.normal(0, 0.3, (2, 20_000)), [[9, -30], [-7, 4]]]
+    values = {"alpha": np.exp(logs[0])[:, None], "beta": np.exp(logs[1])[:, None]}
+
+    def formula(alpha, beta):
+        return np.c_[beta / alpha**2, np.log1p(alpha * beta**3)]
+
+    def function(at):
+        calls.append(len(at["alpha"]))
+        return [formula(**at)]
+
+    (found,) = at_each(function, values, sr.LogGamma())
+    assert found[:, 0] == pytest.approx(formula(**values), rel=1e-8)
+    assert sum(calls) < logs.shape[1] / 10

@@ -17,8 +17,9 @@ from scipy.special import ndtri
 
 from srlib.bayes.objective import in_chunks, varying
 from srlib.engine import moments
-from srlib.engine.estimation import Start, estimate
+from srlib.engine.estimation import estimate
 from srlib.engine.fitted import Fitted, off_edges
+from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
 from srlib.errors import InferenceError

@@ -11,8 +11,8 @@ import pandas as pd
 from srlib.bayes.importance import prepare
 from srlib.bayes.points import read_arrays, stacked
 from srlib.bayes.target import Target
-from srlib.engine.estimation import REAL_SHARE
 from srlib.engine.fitted import Fitted
+from srlib.engine.minima import REAL_SHARE
 from srlib.errors import (
     InferenceError,
     Seed,

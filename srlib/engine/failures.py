@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import starts, trimmed
-from srlib.engine.estimation import Estimate
+from srlib.engine.minima import Estimate
 from srlib.engine.problem import Problem
 from srlib.errors import listing, rows_named
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from srlib.engine import moments
 from srlib.engine.choice import choose
-from srlib.engine.estimation import Estimate, Start, estimate
+from srlib.engine.estimation import estimate
 from srlib.engine.failures import why_no_minimum
+from srlib.engine.minima import Estimate, Start
 from srlib.engine.misfit import Misfit
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status

@@ -22,7 +22,7 @@ from srlib.scores import LogScore, Score, Term, Tsallis
 
 _ROWS = 5000  # enough to notice any misfit that matters
 _LEVELS = {"over": 0.003, "under": 0.0005, "trend": 0.0025, "leverage": 0.002, "outlier": 0.001}
-_OUTLYING = 3.0
+OUTLYING = 3.0
 _LOST = 0.1  # outliers that carry more of a parameter's information cost over 1% of coverage
 
 
@@ -34,6 +34,11 @@ class Misfit(IntEnum):
     UNEQUAL = 2
     OVER = 3
     UNDER = 4
+
+
+def wrong_spread(found: np.ndarray) -> np.ndarray:
+    """Which misfits concern the spread of all the rows, and not just a few outliers."""
+    return (found != Misfit.NONE) & (found != Misfit.OUTLIERS)
 
 
 def _spread_table() -> tuple[np.ndarray, np.ndarray, float]:
@@ -128,7 +133,7 @@ def _tested(problem: Problem, theta: np.ndarray) -> np.ndarray:
     found[_tail(spread, -everywhere)[:, 0] < _LEVELS["under"]] = Misfit.UNDER
     found[_tail(spread, everywhere)[:, 0] < _LEVELS["over"]] = Misfit.OVER
     distance = np.abs(residuals.nearest_zero(scores))
-    lost = lost_share(problem, distance > _OUTLYING).max(axis=1)
+    lost = lost_share(problem, distance > OUTLYING).max(axis=1)
     if problem.design and problem.p:
         found[_unequal(problem, theta, spread)] = Misfit.UNEQUAL
         # The other rows predict a row of high leverage poorly, even under the model.

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from srlib.engine import moments
-from srlib.engine.estimation import Estimate, Start
 from srlib.engine.fitted import Fitted, off_edges
 from srlib.engine.linalg import solve_positive
+from srlib.engine.minima import Estimate, Start
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status, minimise
 

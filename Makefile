@@ -17,7 +17,7 @@ help:
 	@echo 'make lab       open the notebooks in JupyterLab'
 	@echo 'make bench     run the benchmarks'
 	@echo 'make setup     install srlib with what the book and the tests need'
-	@echo 'make lint      run ruff and mypy'
+	@echo 'make lint      run ruff and mypy, and check that imports run one way'
 	@echo 'make unit      run the tests and doctests'
 	@echo 'make refresh   re-run NOTEBOOKS (default: all) and store their text outputs'
 	@echo 'make nbval     check that NOTEBOOKS still give their stored outputs'
@@ -52,6 +52,7 @@ MYPY_FLAGS = import numpy; print("--no-site-packages" * (numpy.lib.NumpyVersion(
 lint: setup
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
+	$(VENV)/bin/lint-imports --no-cache
 	$(PY) -m mypy $$($(PY) -c '$(MYPY_FLAGS)')
 
 unit: setup

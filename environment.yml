@@ -32,6 +32,7 @@ dependencies:
   - statsmodels>=0.14.4
   - pip
   - pip:
+      - import-linter>=2.6
       - playwright>=1.48
       - sphinx-mathjax-offline==0.0.2
       - --editable .

@@ -29,10 +29,10 @@ import numpy as np
 import pandas as pd
 
 import srlib as sr
-from srlib.bayes.importance import prepare, weigh
+from srlib.bayes.importance import weigh
+from srlib.bayes.preparation import prepare
 
 SAMPLES = 1000
-TAILS = np.array([0.025, 0.975])
 TRUTH = {
     "regression": {"Intercept": 1.0, "x1": 1.0, "x2": 1.0, "sigma": 1.0},
     "von Mises": {"kappa": 3.0},
@@ -89,7 +89,7 @@ def replicate(setting, n, posteriors, seed):
             options = arguments(setting, posterior, fitted)
             if (key := (id(fitted), repr(options))) not in done:
                 rng, start = np.random.default_rng([*seed, 1]), time.process_time()
-                limits = weigh(*prepare(fitted, rng, **options), rng, 3000).quantiles(TAILS)
+                limits = weigh(*prepare(fitted, rng, **options), rng, 3000).interval(0.05).T
                 done[key] = limits, time.process_time() - start
             yield done[key]
         except sr.InferenceError:

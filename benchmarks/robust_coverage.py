@@ -20,13 +20,13 @@ import pandas as pd
 import sympy as sp
 
 import srlib as sr
-from srlib.bayes.importance import credible_limits
+from srlib.bayes.preparation import weighted_draws
 from srlib.engine.choice import choose
 from srlib.engine.estimation import estimate
 from srlib.engine.fitted import fit_one
 from srlib.inference.intervals import limits
 from srlib.inference.profile import Fits
-from srlib.specification import specify, specify_at
+from srlib.reading.specification import specify, specify_at
 
 RESULTS = Path(__file__).parent / "results"
 N, BLOCK = 200, 50
@@ -119,7 +119,7 @@ def posteriors(problem, reconcile, information, groups, rng, count):
         try:
             one = replace(problem, x=problem.x[i : i + 1])
             fitted = fit_one(one, None, information, reconcile=reconcile, groups=groups)
-            ends[i] = credible_limits(fitted, 0.05, rng)[:2]
+            ends[i] = weighted_draws(fitted, rng).interval(0.05)[:2]
         except sr.InferenceError:
             pass
     return ends

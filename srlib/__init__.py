@@ -9,18 +9,10 @@ Examples
 """
 
 from srlib import datasets
-from srlib.bayes.chi_square import ChiSquareGradient, chi2_gradient
-from srlib.bayes.divergence import expected_divergence
-from srlib.bayes.exact import ExactPosterior, exact_posterior
-from srlib.bayes.expansion import Expansion, expansion
-from srlib.bayes.posterior import Posterior
-from srlib.bayes.priors import log_prior
 from srlib.bayes.sequential import Sequential
 from srlib.composite import Block, Composite, Pairwise
 from srlib.errors import InferenceError
 from srlib.fitting import fit, regress
-from srlib.godambe import Information, information
-from srlib.inference.expansions import HigherOrder, higher_order
 from srlib.inference.hypotheses import Test
 from srlib.models.catalogue import (
     EquicorrelatedNormal,
@@ -33,10 +25,18 @@ from srlib.models.catalogue import (
 from srlib.models.model import Model
 from srlib.models.responses import Binomial, Gamma, Gumbel, Poisson, StudentT
 from srlib.models.sphere import VonMisesFisher
-from srlib.report import Summary
-from srlib.results import Fit
+from srlib.results.fit import Fit
+from srlib.results.monitoring import Monitor
+from srlib.results.posterior import Posterior
+from srlib.results.report import Summary
 from srlib.scores import Brier, Hyvarinen, LogScore, Score, Tsallis
 from srlib.simulation import coverage
+from srlib.theory.divergence import expected_divergence
+from srlib.theory.exact import ExactPosterior, exact_posterior
+from srlib.theory.godambe import Information, information
+from srlib.theory.higher_terms import HigherOrder, higher_order
+from srlib.theory.priors import ChiSquareGradient, chi2_gradient, log_prior
+from srlib.theory.series import Expansion, expansion
 
 __all__ = [
     "Binomial",
@@ -58,6 +58,7 @@ __all__ = [
     "LogGamma",
     "LogScore",
     "Model",
+    "Monitor",
     "Normal",
     "NormalParabola",
     "Pairwise",

@@ -93,8 +93,10 @@ class Composite(_OverBlocks):
     --------
     >>> import srlib as sr
     >>> rails = sr.datasets.rail()["travel"].to_numpy().reshape(6, 3)
-    >>> chain = sr.Composite([(0,), sr.Block([1], given=[0]), sr.Block([2], given=[1])])
-    >>> round(float(sr.fit(sr.EquicorrelatedNormal(3), rails, score=chain).params["rho"]), 2)
+    >>> steps = [sr.Block([j], given=[j - 1]) for j in (1, 2)]
+    >>> chain = sr.Composite([(0,), *steps])
+    >>> fit = sr.fit(sr.EquicorrelatedNormal(3), rails, score=chain)
+    >>> round(float(fit.params["rho"]), 2)
     0.96
     """
 
@@ -126,8 +128,9 @@ class Pairwise(_OverBlocks):
     --------
     >>> import srlib as sr
     >>> theta = {"mu": 0, "sigma": 1, "rho": 0.5}
-    >>> sr.information(sr.EquicorrelatedNormal(4), sr.Pairwise(), theta).K.round(9).iloc[0, 0]
-    np.float64(8.0)
+    >>> K = sr.information(sr.EquicorrelatedNormal(4), sr.Pairwise(), theta).K
+    >>> round(float(K.loc["mu", "mu"]), 9)
+    8.0
     """
 
     base: Score = field(default_factory=LogScore)

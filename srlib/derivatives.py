@@ -207,7 +207,7 @@ class _Writer:
 def _freeing(lines: list[str]) -> list[str]:
     """Delete each temporary after its last use, so that the next reuses memory still in cache."""
     later: set[str] = set()
-    result = []
+    result: list[str] = []
     for line in reversed(lines):
         used = set(re.findall(r"\bt\d+\b", line))
         dead = ", ".join(sorted(used - later))

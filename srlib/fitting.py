@@ -9,26 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.directions import fit_direction
 from srlib.engine.choice import INFORMATION
 from srlib.engine.fitted import Fitted, fit_one
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice
-from srlib.inputs import (
-    Sample,
-    as_numbers,
-    check_support,
-    read_known,
-    read_sample,
-    refuse_rows,
-    varying,
-)
 from srlib.models.catalogue import Normal
 from srlib.models.model import Model
 from srlib.models.sphere import Directional
-from srlib.results import Fit
+from srlib.reading.samples import Sample, check_support, read_known, read_sample, varying
+from srlib.reading.specification import check_model, read_start, specify
+from srlib.reading.tables import as_numbers, refuse_rows
+from srlib.results.direction_fit import fit_direction
+from srlib.results.fit import Fit
 from srlib.scores import Score
-from srlib.specification import check_model, read_start, specify
 
 
 def fit(
@@ -70,7 +63,8 @@ def fit(
     Examples
     --------
     >>> import srlib as sr
-    >>> sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).params.round(2).to_dict()
+    >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+    >>> fit.params.round(2).to_dict()
     {'mu': 27.64, 'sigma': 5.06}
     """
     sample = read_sample(check_model(model), x, {"groups": groups, **varying(model)})
@@ -119,12 +113,13 @@ def regress(
     Examples
     --------
     >>> import srlib as sr
-    >>> sr.regress("Calls ~ Year", sr.datasets.telef()).params.round(2).to_dict()
+    >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+    >>> fit.params.round(2).to_dict()
     {'Intercept': -5.22, 'Year': 0.11, 'sigma': 0.12}
     """
     from formulaic.utils.context import capture_context
 
-    from srlib.formulas import read_regression
+    from srlib.reading.formulas import read_regression
 
     extras = {"offset": offset, "groups": groups, **varying(check_model(model))}
     table = read_regression(formula, data, extras, capture_context(1) or {})

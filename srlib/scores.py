@@ -51,19 +51,51 @@ class Score:
     __array_ufunc__: ClassVar[None] = None  # so that a NumPy number times a score reaches __rmul__
 
     def term(self, model: Model, given: int = 0) -> Term:
-        """The loss for a row of ``model``, conditional on its last ``given`` columns."""
+        """The loss for a row of ``model``, conditional on its last ``given`` columns.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> sr.LogScore().term(sr.Exponential()).pointwise
+        rate*x - log(rate)
+        """
         raise NotImplementedError
 
     def terms(self, model: Model) -> list[Term]:
-        """The parts of the loss for one row of ``model``."""
+        """The parts of the loss for one row of ``model``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> (pairs,) = sr.Pairwise().terms(sr.EquicorrelatedNormal(3))
+        >>> pairs.blocks
+        ((0, 1), (0, 2), (1, 2))
+        """
         return [self.term(model)]
 
     def with_gamma(self, gamma: float) -> Score:
-        """The same rule with its Tsallis exponent set, if it has one."""
+        """The same rule with its Tsallis exponent set, if it has one.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> (3 * sr.Tsallis()).with_gamma(1.5)
+        3 * Tsallis(gamma=1.5)
+        """
         return self
 
     def expression(self, model: Model) -> sp.Expr:
-        """The loss of one observation, exactly as srlib differentiates and compiles it."""
+        """The loss of one observation, exactly as srlib differentiates and compiles it.
+
+        The data are ``model.x`` and the parameters ``model.symbols``. A Tsallis exponent stays a
+        symbol, ``Tsallis.symbol``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> sr.LogScore().expression(sr.Poisson())
+        mean - x*log(mean) + loggamma(x + 1)
+        """
         total = sp.S.Zero
         for term in self.terms(model):
             loss, support = term.pointwise, term.model.support
@@ -153,10 +185,12 @@ class Tsallis(Score):
     --------
     >>> import srlib as sr
     >>> times = sr.datasets.newcomb()["time"]
-    >>> round(sr.fit(sr.Normal(), times, score=sr.Tsallis(efficiency=0.95)).score.gamma, 4)
+    >>> fit = sr.fit(sr.Normal(), times, score=sr.Tsallis(efficiency=0.95))
+    >>> round(fit.score.gamma, 4)
     1.2245
     """
 
+    symbol: ClassVar[sp.Symbol] = GAMMA
     gamma: Any = None
     efficiency: float | None = field(default=None, kw_only=True)
     adaptive: bool = field(default=False, init=False)

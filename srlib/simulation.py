@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from srlib.bayes.preparation import weighted_draws
 from srlib.engine import efficiency, moments
 from srlib.engine.choice import INFORMATION, choose
 from srlib.engine.estimation import estimate
@@ -19,13 +20,12 @@ from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL
-from srlib.inference.expansions import read_n
 from srlib.inference.intervals import limits
 from srlib.inference.methods import METHODS, check_method, statistics
 from srlib.inference.profile import Fits, Null
 from srlib.models.model import Model
+from srlib.reading.specification import check_model, default_score, read_n, read_start, specify_at
 from srlib.scores import Score
-from srlib.specification import check_model, default_score, read_start, specify_at
 
 MAX_REPLICATIONS = 10_000_000
 _CHUNK = 2500
@@ -64,7 +64,8 @@ def coverage(
     scores
         A list of scores, or a dict that labels them. None stands for the default score.
     methods
-        Methods of `Fit.conf_int`, or ``"posterior"`` for the default credible interval.
+        Methods of `Fit.conf_int`, or ``"posterior"`` for the default credible interval,
+        which is found here by importance sampling.
     n, design
         The number of rows, or a DataFrame of regressors that every sample shares.
     contamination
@@ -96,8 +97,9 @@ def coverage(
     --------
     >>> import srlib as sr
     >>> table = sr.coverage(
-    ...     sr.Exponential(), {"rate": 1}, interest="rate", n=5, scores=[sr.LogScore()],
-    ...     methods=["wald", "rstar"], information="expected", rng=1,
+    ...     sr.Exponential(), {"rate": 1}, interest="rate", n=5,
+    ...     scores=[sr.LogScore()], methods=["wald", "rstar"],
+    ...     information="expected", rng=1,
     ... )  # fmt: skip
     >>> table["above"].round(2).tolist()
     [0.0, 0.03]
@@ -223,20 +225,17 @@ class _Study:
         self, problem: Problem, reconcile: bool, rng: np.random.Generator
     ) -> tuple[float, float]:
         """The normal score of the posterior mass above the truth, and the interval's length."""
-        from srlib.bayes.posterior import sample_posterior
-
         try:
             fitted = fit_one(problem, self.start, self.information, reconcile=reconcile)
-            post = sample_posterior(
-                fitted, "reference", "normalised", "principal", None, None, 1000, rng
-            )
+            draws = weighted_draws(fitted, rng)
         except InferenceError:
             return np.nan, np.nan
         value = problem.chart.domains[self.interest].wrap(
             np.array(self.value), fitted.named[self.interest]
         )
-        lower, upper = post.interval(self.alpha).iloc[self.interest]
-        return ndtri((post.draws.iloc[:, self.interest] > value).mean()), upper - lower
+        lower, upper = draws.interval(self.alpha)[self.interest]
+        above = draws.weights @ (draws.values[:, self.interest] > value)
+        return ndtri(min(above, 1.0)), upper - lower
 
 
 def _read_contamination(given: Any) -> tuple[float, Any] | None:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import srlib as sr
-from srlib.specification import specify_at
+from srlib.reading.specification import specify_at
 
 
 def remainders(n, rng, score):

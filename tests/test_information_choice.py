@@ -14,7 +14,7 @@ import srlib as sr
 from srlib.engine import misfit, residuals
 from srlib.engine.choice import choose
 from srlib.engine.estimation import estimate
-from srlib.specification import specify_at
+from srlib.reading.specification import specify_at
 from tests.checks import share_off
 
 LOG = sr.LogScore()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, optimize, special, stats
 
 import srlib as sr
 from srlib.inference.crossing import first_crossing
@@ -276,10 +276,16 @@ def test_a_null_with_infinite_variance_borrows_the_weight_at_the_estimate():
     )
     x = np.random.default_rng(0).beta(0.6, 0.6, 30)
     fit = sr.fit(beta, x, score=sr.Tsallis(1.25), information="expected")
-    held = sr.fit(beta, x, score=fit.score, fixed={"a": 0.3}, information="empirical")
+
+    def total(b, a=0.3):
+        integral = special.beta(1.25 * (a - 1) + 1, 1.25 * (b - 1) + 1) / special.beta(a, b) ** 1.25
+        return (0.25 * integral - 1.25 * stats.beta.pdf(x, a, b) ** 0.25).sum()
+
+    least = optimize.minimize_scalar(total, bounds=(0.25, 2)).fun
     at = sr.information(beta, fit.score, fit.params)
     weight = np.linalg.inv(at.G)[0, 0] / np.linalg.inv(at.K)[0, 0]
-    root = np.sqrt(2 * (held.total_score - fit.total_score) / weight)
-    assert fit.test({"a": 0.3}).statistic == pytest.approx(root, rel=1e-4)
+    root = np.sqrt(2 * (least - fit.total_score) / weight)
+    # Floating point cuts off the pole at 1, which holds a thousandth of the integral here.
+    assert fit.test({"a": 0.3}).statistic == pytest.approx(root, rel=1e-3)
     lower, upper, method = fit.conf_int(names="a").iloc[0]
     assert (lower < 0.6 < upper, method) == (True, "adjusted")

@@ -101,7 +101,7 @@ def test_tripling_the_default_region_moves_no_limit(n):
     tripled = {"mu": tuple(mu + 3 * (region.loc["mu"] - mu))}
     tripled["sigma"] = tuple(sigma * (region.loc["sigma"] / sigma) ** 3)
     # The same prior on the larger region: a stated proper prior carries its own support.
-    wide = sr.Posterior(post._fitted, *widened(post, tripled))
+    wide = sr.Posterior(post._fitted, *widened(post, tripled), post._predictor)
     narrow, broad = grid_limits(post), grid_limits(wide)
     assert (np.abs(broad - narrow) < 0.02 * np.diff(narrow)).all()
 

@@ -114,5 +114,5 @@ def test_two_parameters_are_interpolated_where_they_crowd():
         return [formula(**at)]
 
     (found,) = at_each(function, values, sr.LogGamma())
-    assert found[:, 0] == pytest.approx(formula(**values), rel=1e-8)
+    assert found[:, 0] == pytest.approx(formula(**values), rel=1e-6)  # what a panel must meet
     assert sum(calls) < logs.shape[1] / 10

@@ -7,10 +7,10 @@ import nbformat
 import pytest
 from PIL import Image
 
-from srlib.bayes.posterior import MAX_ESS
 from srlib.engine.design import MAX_COEFFICIENTS
-from srlib.inputs import MAX_ROWS
 from srlib.models.model import MAX_DIM
+from srlib.reading.tables import MAX_ROWS
+from srlib.results.posterior import MAX_ESS
 from srlib.simulation import MAX_REPLICATIONS
 from tools.cache import ROOT
 from tools.picture import PAGE, PICTURE, stamp

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import srlib as sr
 from srlib.derivatives import compile_derivatives
 from srlib.engine import moments
-from srlib.specification import specify_at
+from srlib.reading.specification import specify_at
 
 SCALARS = [
     (sr.Normal(), {"mu": 1, "sigma": 2}, stats.norm(1, 2)),

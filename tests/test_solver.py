@@ -11,7 +11,7 @@ from scipy import optimize
 import srlib as sr
 from srlib.engine.estimation import estimate
 from srlib.engine.linalg import solve_positive
-from srlib.specification import specify_at
+from srlib.reading.specification import specify_at
 
 
 def test_a_batch_is_many_single_fits_and_each_is_a_minimum():

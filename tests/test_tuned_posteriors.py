@@ -8,7 +8,7 @@ from scipy import stats
 
 import srlib as sr
 from srlib.bayes.bootstrap import REPLICATIONS
-from srlib.bayes.importance import credible_limits
+from srlib.bayes.preparation import weighted_draws
 from tests.checks import share_off
 from tests.reference import DATA
 
@@ -20,7 +20,9 @@ DRAWS = RUNS / (1 / REPLICATIONS + 2 / 3000)
 def tails_off(fit, calibration, confidence):
     """How far the exact chances that the limits miss are from 2.5%, in standard errors."""
     limits = [
-        credible_limits(fit._fitted, 0.05, np.random.default_rng(seed), calibration)
+        weighted_draws(fit._fitted, np.random.default_rng(seed), calibration=calibration).interval(
+            0.05
+        )
         for seed in range(RUNS)
     ]
     shares = np.mean([confidence(each) for each in limits], axis=0)
@@ -64,7 +66,7 @@ def test_tuning_holds_where_the_kernel_has_a_plateau():
     for _ in range(4):
         x = rng.standard_normal((10, 1)) + rng.standard_normal((10, 10))
         fit = sr.fit(sr.EquicorrelatedNormal(10), x, information="expected")
-        rho = credible_limits(fit._fitted, 0.05, rng, "bootstrap")[2]
+        rho = weighted_draws(fit._fitted, rng, calibration="bootstrap").interval(0.05)[2]
         ratio = 10 * x.mean(axis=1).var(ddof=1) / x.var(axis=1, ddof=1).mean()
         shares = stats.f.sf(ratio * (1 - rho) / (1 + 9 * rho), 9, 90)
         assert abs(stats.norm.ppf(shares) - [-1.96, 1.96]).max() < 0.6  # each has sd near 0.15

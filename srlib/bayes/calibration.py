@@ -121,7 +121,7 @@ def near_edge(fitted: Fitted, j: int, within: float = _NEAR_EDGE) -> bool:
 
 def _coordinates(fitted: Fitted, name: str, chosen: dict[str, str]) -> Chart:
     problem, domains = fitted.problem, []
-    for j, (parameter, domain) in enumerate(zip(problem.names, problem.chart.domains, strict=True)):
+    for j, (parameter, domain) in enumerate(problem.domains.items()):
         if parameter in chosen:
             room = min(fitted.named[j] - domain.low, domain.high - fitted.named[j])
             domains.append(_chosen(parameter, chosen[parameter], domain, room))

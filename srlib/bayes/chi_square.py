@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from srlib.bayes.calibration import matrix_root
 from srlib.bayes.objective import (
@@ -20,92 +16,14 @@ from srlib.bayes.objective import (
     varying,
     with_rest_at,
 )
-from srlib.engine import efficiency, moments
+from srlib.engine import moments
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError
-from srlib.models.model import Model
-from srlib.scores import Score, check_score
-from srlib.specification import specify_at
 
 _CURL = 1e-4  # in natural units; differencing alone leaves about 1e-6
-
-
-@dataclass(frozen=True, eq=False)
-class ChiSquareGradient:
-    """The right side of (13) at one point, as `chi2_gradient` returns it.
-
-    Attributes
-    ----------
-    a
-        The term that holds the expected third derivatives of the score, with the principal root.
-    gradient
-        (2a + ∂ log det G + 2G div G⁻¹) / 4.
-    curl
-        The derivative of the row's gradient in the column's parameter, minus the reverse. A prior
-        with this gradient exists only if it is zero.
-    maximisers
-        For one parameter and no design, the log-gradients of the prior ``"(14)"`` and of the
-        priors that do maximise the criteria ``"(22)"`` and ``"(11)"``. The three agree for the
-        log score. Otherwise None.
-
-    Examples
-    --------
-    >>> import srlib as sr
-    >>> found = sr.chi2_gradient(sr.Exponential(), 4 * sr.LogScore(), {"rate": 1})
-    >>> found.maximisers.round(6).abs().to_dict()
-    {'(14)': 0.0, '(22)': 0.25, '(11)': 1.0}
-    """
-
-    a: pd.Series
-    gradient: pd.Series
-    curl: pd.DataFrame
-    maximisers: pd.Series | None
-
-    def __repr__(self) -> str:
-        return repr(pd.concat([self.a, self.gradient, self.curl.add_prefix("curl with ")], axis=1))
-
-
-def chi2_gradient(
-    model: Model,
-    score: Score,
-    theta: Mapping[str, float],
-    *,
-    fixed: Mapping[str, float] | None = None,
-    design: Any = None,
-) -> ChiSquareGradient:
-    """Evaluate (13), the log-gradient of the χ² prior, with the arguments of `information`.
-
-    It changes with the scale of the score and with the parametrisation, unless C is the identity.
-
-    Examples
-    --------
-    >>> import srlib as sr
-    >>> found = sr.chi2_gradient(sr.Normal(), sr.LogScore(), {"mu": 0, "sigma": 1})
-    >>> round(float(found.gradient["sigma"]), 6)
-    -3.5
-    """
-    problem, point = specify_at(model, check_score(score), theta, fixed, design)
-    problem = efficiency.tuned(problem, point)
-    moments.check_defined(problem, point)
-    names, forth = problem.names, np.linalg.inv(problem.back)
-    a, gradient = _term_a(problem, point, moments.expected(problem, point)), _field(problem, point)
-    if not np.isfinite(gradient).all():
-        raise InferenceError(_SINGULAR)
-    maximisers = None
-    if len(names) == 1 and design is None:
-        values = [gradient.item(), *_maximisers(problem, point, a.item())]
-        maximisers = pd.Series(values, ["(14)", "(22)", "(11)"])
-    return ChiSquareGradient(
-        pd.Series(a[0] @ forth, names, name="a"),
-        pd.Series(gradient[0] @ forth, names, name="gradient"),
-        pd.DataFrame(forth.T @ _curl(problem, point)[0] @ forth, names, names),
-        maximisers,
-    )
-
-
-_SINGULAR = (
-    "The Godambe information is singular here, so (13) is undefined. Hold a parameter with fixed=, "
-    "or use another score or prior."
+SINGULAR = (
+    "The Godambe information is singular here, so the χ² prior is undefined. Hold a parameter "
+    "with fixed=, or use another score or prior."
 )
 
 
@@ -122,7 +40,7 @@ def _slopes(
     return result
 
 
-def _term_a(problem: Problem, theta: np.ndarray, sandwich: moments.Sandwich) -> np.ndarray:
+def term_a(problem: Problem, theta: np.ndarray, sandwich: moments.Sandwich) -> np.ndarray:
     """C' times the expected third derivatives summed against C G⁻¹ C', which equals K⁻¹."""
     (B,) = moments.expect(problem, theta, 3, lambda d, weights: [(d[2] * weights).sum(axis=2)])
     maps, m = row_maps(problem)[: problem.n if problem.design else 1], len(problem.variables)
@@ -136,27 +54,28 @@ def _term_a(problem: Problem, theta: np.ndarray, sandwich: moments.Sandwich) -> 
 
 
 @np.errstate(all="ignore")
-def _field(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def gradient_field(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """The right side of (13), (batch, k)."""
     sandwich = moments.expected(problem, theta)
     G, steps = sandwich.G, 1e-4 * natural_units(problem, theta, sandwich.V)
     dV = _slopes(problem, lambda at: moments.expected(problem, at).V, theta, steps, G.shape[1:])
     log_determinant = -np.einsum("bij,bjil->bl", G, dV)
     divergence = np.einsum("bli,bijj->bl", G, dV)
-    return (2 * _term_a(problem, theta, sandwich) + log_determinant + 2 * divergence) / 4
+    return (2 * term_a(problem, theta, sandwich) + log_determinant + 2 * divergence) / 4
 
 
-def _curl(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def curl_of(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The derivatives of `gradient_field` less their transpose, (batch, k, k)."""
     units = natural_units(problem, theta, moments.expected(problem, theta).V)
     near, far = (
-        _slopes(problem, partial(_field, problem), theta, step * units, theta.shape[1:])
+        _slopes(problem, partial(gradient_field, problem), theta, step * units, theta.shape[1:])
         for step in (0.01, 0.02)
     )
     slopes = (4 * near - far) / 3
     return slopes - slopes.swapaxes(1, 2)
 
 
-def _maximisers(problem: Problem, theta: np.ndarray, a: float) -> tuple[float, float]:
+def maximisers_at(problem: Problem, theta: np.ndarray, a: float) -> tuple[float, float]:
     """From expanding (22) and (11) directly, without taking (8) for the true law of θ."""
 
     def logs(at: np.ndarray) -> np.ndarray:
@@ -188,22 +107,22 @@ def chi_square(problem: Problem, anchor: np.ndarray) -> list[Piece]:
             nodes, weights = np.polynomial.legendre.leggauss(count)
             ends = gap[counts == count]
             path = (centre + (nodes[:, None, None] + 1) / 2 * ends).reshape(-1, k)
-            field = in_chunks(problem, partial(_field, problem), chart.from_line(path))
+            field = in_chunks(problem, partial(gradient_field, problem), chart.from_line(path))
             rise = (field * chart.slope(path)).reshape(count, -1, k) * ends
             total[counts == count] = weights @ rise.sum(axis=2) / 2
         return total
 
     pieces = [with_rest_at(problem, anchor, free, integral)] if free else []
     if shifts := [j for j in range(k) if j not in free]:
-        tilt = _field(problem, anchor)[0, shifts]
+        tilt = gradient_field(problem, anchor)[0, shifts]
         pieces.append(Piece(shifts, lambda theta: (theta - anchor)[:, shifts] @ tilt))
     return pieces
 
 
 def _check_gradient(problem: Problem, theta: np.ndarray, units: np.ndarray) -> None:
-    curl = _curl(problem, theta)
+    curl = curl_of(problem, theta)
     if not np.isfinite(curl[0]).all():
-        raise InferenceError(_SINGULAR)
+        raise InferenceError(SINGULAR)
     steps = units * problem.chart.slope(problem.chart.to_line(theta))
     size = np.nan_to_num(np.abs(curl) * steps[:, :, None] * steps[:, None, :])
     if size.max() > _CURL:
@@ -212,8 +131,8 @@ def _check_gradient(problem: Problem, theta: np.ndarray, units: np.ndarray) -> N
         forth = np.linalg.inv(problem.back)
         gap = (forth.T @ curl[b] @ forth)[i, j]
         raise InferenceError(
-            f"There is no χ² prior for {problem.tuned_score} with {problem.model.name}: equation "
-            f"(13) is not a gradient, as its mixed derivatives in {problem.names[i]!r} and "
-            f"{problem.names[j]!r} differ by {abs(gap):.3g}. Hold one of them with fixed=, or use "
-            'prior="reference".'
+            f"There is no χ² prior for {problem.tuned_score} with {problem.model.name}: its "
+            f"formula, (13) of Giummolè et al., is not a gradient, as its mixed derivatives in "
+            f"{problem.names[i]!r} and {problem.names[j]!r} differ by {abs(gap):.3g}. Hold one of "
+            'them with fixed=, or use prior="reference".'
         )

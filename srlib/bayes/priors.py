@@ -10,17 +10,11 @@ import numpy as np
 
 from srlib.bayes.chi_square import chi_square
 from srlib.bayes.objective import Function, Piece, godambe, reference
-from srlib.bayes.points import read_arrays, stacked
 from srlib.bayes.sequential import Sequential
-from srlib.engine import efficiency, moments
 from srlib.engine.fitted import Fitted, off_edges
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice, check_names, listing
-from srlib.inputs import as_table
 from srlib.models.domains import Domain
-from srlib.models.model import Model
-from srlib.scores import Score, check_score
-from srlib.specification import check_model, specify_at
 
 Factor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Takes parameters (batch, k) and their unconstrained coordinates; returns a log density."""
@@ -104,44 +98,6 @@ def read_prior(
     if prior == "flat":
         return Prior(prior, {None: in_named(problem, lambda theta: np.zeros(len(theta)))})
     return Prior(prior, factors((godambe if prior == "godambe" else chi_square)(problem, anchor)))
-
-
-def log_prior(
-    model: Model,
-    score: Score,
-    theta: Any,
-    *,
-    prior: Any = "reference",
-    fixed: Mapping[str, float] | None = None,
-    design: Any = None,
-    anchor: Mapping[str, float] | None = None,
-) -> Any:
-    """Evaluate, without data, the log of any prior that `Fit.posterior` takes.
-
-    ``theta`` is a DataFrame, or a dict of numbers and arrays that broadcast. The result is zero at
-    ``anchor``, by default the medians of ``theta``, and minus infinity outside the parameter space.
-    The anchor stands in for the estimate: each factor of ``"reference"`` holds the other
-    parameters there.
-
-    Examples
-    --------
-    >>> import numpy as np, srlib as sr
-    >>> theta = {"mu": 0, "sigma": [1, 2, 4]}
-    >>> np.exp(sr.log_prior(sr.Normal(), sr.Tsallis(1.25), theta, prior="godambe")).round(6)
-    array([4.  , 1.  , 0.25])
-    """
-    columns = [] if design is None else [str(name) for name in as_table("design", design).columns]
-    given = read_arrays(theta, [*columns, *check_model(model).params])
-    anchor = {name: np.median(v) for name, v in given.items()} if anchor is None else anchor
-    problem, centre = specify_at(model, check_score(score), anchor, fixed, design)
-    problem = efficiency.tuned(problem, centre)
-    moments.check_defined(problem, centre)
-    named = stacked(given, problem.names)
-    points = np.vstack([centre, problem.from_named(named.reshape(-1, len(problem.names)))])
-    heights = read_prior(problem, centre, prior).in_parameters(problem, points)
-    if not np.isfinite(heights[0]):
-        raise InferenceError("The prior is zero or undefined at the anchor. Give another anchor=.")
-    return (heights[1:] - heights[0]).reshape(named.shape[:-1])[()]
 
 
 def in_named(problem: Problem, log_density: Function, block: Any = slice(None)) -> Factor:

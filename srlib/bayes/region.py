@@ -18,8 +18,8 @@ from srlib.bayes.repairs import repaired
 from srlib.bayes.target import Frame, Target
 from srlib.engine import moments
 from srlib.engine.fitted import Fitted
-from srlib.errors import InferenceError, check_names
-from srlib.models.domains import parse_domain
+from srlib.errors import InferenceError
+from srlib.reading.parameters import read_bounds
 
 Range = tuple[float, float]
 
@@ -43,12 +43,9 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
     """Return the target on its final region, with its final prior, and a pilot sample of it."""
     # The region and the prior belong to the posterior, so they must not vary with the user's seed.
     problem, rng = fitted.problem, np.random.default_rng(0)
-    given = {
-        name: parse_domain(f"The bounds of {name!r}", pair, {})
-        for name, pair in check_names("bounds", bounds, problem.names).items()
-    }
+    given = read_bounds(bounds, problem.names)
     while True:
-        limits = _limits(fitted, target, {name: (d.low, d.high) for name, d in given.items()})
+        limits = _limits(fitted, target, given)
         box, pilot, outside = _grow(fitted, target, limits, rng)
         if box is not None:
             target = replace(target, box=box)
@@ -157,7 +154,7 @@ def _horizon(target: Target, limits: _Limits, reach: np.ndarray) -> np.ndarray:
     """
     problem = target.calibration.problem
     horizon = np.full(reach.shape, np.inf)
-    for j, (name, domain) in enumerate(zip(problem.names, problem.chart.domains, strict=True)):
+    for j, (name, domain) in enumerate(problem.domains.items()):
         if name in target.prior.replaceable and domain.edges == 2:
             horizon[:, j] = _FAR_LOGIT
         elif name in target.prior.replaceable and j < problem.p and target.saturates:

@@ -13,8 +13,8 @@ from srlib.bayes.objective import Function, Piece, in_chunks, natural_units, var
 from srlib.engine import moments
 from srlib.engine.linalg import log_determinant
 from srlib.engine.problem import Problem
-from srlib.errors import InferenceError, check_choice, check_names, listing
-from srlib.models.domains import parse_domain
+from srlib.errors import InferenceError, check_choice, listing
+from srlib.reading.parameters import read_bounds
 
 _GRID = {1: 129, 2: 49, 3: 15, 4: 7}  # points on each axis, by the number of axes
 
@@ -39,10 +39,11 @@ class Sequential:
 
     Examples
     --------
-    >>> import srlib as sr
-    >>> theta, prior = {"mu": 0, "sigma": [1, 2, 4]}, sr.Sequential(["mu", "sigma"])
-    >>> import numpy as np
-    >>> np.exp(sr.log_prior(sr.Normal(), sr.Tsallis(1.25), theta, prior=prior)).round(6)
+    >>> import numpy as np, srlib as sr
+    >>> prior = sr.Sequential(["mu", "sigma"])
+    >>> theta = {"mu": 0, "sigma": [1, 2, 4]}
+    >>> logs = sr.log_prior(sr.Normal(), sr.Brier(), theta, prior=prior)
+    >>> np.exp(logs).round(6)
     array([2. , 1. , 0.5])
     """
 
@@ -67,9 +68,7 @@ class Sequential:
 
     def supports(self, problem: Problem) -> dict[str, tuple[float, float]]:
         """The bounds, checked against the names of the parameters."""
-        given = check_names("bounds", self.bounds, problem.names).items()
-        domains = {name: parse_domain(f"The bounds of {name!r}", pair, {}) for name, pair in given}
-        return {name: (domain.low, domain.high) for name, domain in domains.items()}
+        return read_bounds(self.bounds, problem.names)
 
     def pieces(self, problem: Problem, anchor: np.ndarray) -> list[Piece]:
         """The prior's factors."""

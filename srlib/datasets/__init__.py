@@ -7,10 +7,8 @@ licence of its own: each keeps that of the R package that carries it, named in i
 from __future__ import annotations
 
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
 __all__ = [
     "newcomb",
@@ -26,8 +24,6 @@ __all__ = [
 
 
 def _read(name: str) -> pd.DataFrame:
-    import pandas as pd  # slow to import, and not needed until now
-
     with (files(__name__) / f"{name}.csv").open("rb") as file:
         return pd.read_csv(file)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,16 +20,24 @@ class Design:
     """Columns ``matrix`` (n, p) with mean square 1 and no correlation, spanning the user's own.
 
     The engine's coefficients are for these columns; ``back @ coefficients`` gives the user's.
+    The columns whose coefficients are ``held`` have gone into the ``offset``.
     """
 
     names: tuple[str, ...]
     matrix: np.ndarray
     back: np.ndarray
     offset: np.ndarray | None = None
+    held: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, names: Sequence[str], X: np.ndarray, offset: np.ndarray | None = None) -> Design:
-        """Orthogonalise ``X``, refusing columns that the others determine."""
+    def of(
+        cls, names: Sequence[str], X: np.ndarray, offset: np.ndarray | None, held: dict[str, float]
+    ) -> Design:
+        """Orthogonalise the columns that are not ``held``; refuse one that the rest determine."""
+        if given := [names.index(name) for name in held]:
+            shift = X[:, given] @ list(held.values())
+            offset = shift if offset is None else offset + shift
+            X, names = np.delete(X, given, axis=1), [name for name in names if name not in held]
         n, p = X.shape
         if p > MAX_COEFFICIENTS:
             raise InferenceError(
@@ -41,12 +49,12 @@ class Design:
                 f"There are {p} coefficients but only {n} usable rows. Drop terms or add rows."
             )
         if p == 0:
-            return cls((), X, np.zeros((0, 0)), offset)
+            return cls((), X, np.zeros((0, 0)), offset, held)
         R = _triangle(X)
         _refuse_aliased(names, R)
         back = np.linalg.inv(R * np.sign(np.diag(R))[:, None]) * np.sqrt(n)
         # Columns are kept contiguous, which halves the cost of weighting the rows.
-        return cls(tuple(names), (back.T @ X.T).T, back, offset)
+        return cls(tuple(names), (back.T @ X.T).T, back, offset, held)
 
     def rows(self, rows: slice | np.ndarray) -> Design:
         """The design of some rows, in the same basis."""

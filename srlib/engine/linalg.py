@@ -62,3 +62,10 @@ def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     """The symmetric power of positive definite matrices."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * values[..., None, :] ** exponent) @ np.swapaxes(vectors, -1, -2)
+
+
+def transformed(tensor: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Sum every index of ``tensor`` against the first index of ``matrix``."""
+    for _ in range(tensor.ndim):
+        tensor = np.tensordot(tensor, matrix, (0, 0))
+    return tensor

@@ -55,55 +55,14 @@ class Loss:
                 total = {index: total[index] + part[index] for index in part} if total else part
         return total
 
-    def condense(self, x: np.ndarray) -> list[tuple[list[np.ndarray], float]]:
-        """For each term, a few points and a multiplicity that give a quadratic loss's total.
-
-        A quadratic sees the data only through their mean and covariance, which 2d points match.
-        """
-        condensed = []
-        for term in self.terms:
-            rows = x[..., np.array(term.blocks)] if term.blocks else x
-            rows = rows.reshape(len(x), -1, d := len(term.model.x))
-            mean = rows.mean(axis=1, keepdims=True)
-            root = np.linalg.qr(rows - mean, mode="r")
-            arms = np.concatenate([root, np.negative(root)], axis=1)
-            points = mean + arms * np.sqrt(arms.shape[1] / 2 / rows.shape[1])
-            condensed.append(([points[..., j] for j in range(d)], rows.shape[1] / arms.shape[1]))
-        return condensed
-
-    def condensed_total(
-        self, condensed: list[tuple[list[np.ndarray], float]], values: Values
-    ) -> np.ndarray:
-        """The total score (batch,) from the result of `condense`."""
-        sums = [
-            count * total(self._evaluate(term, term.pointwise, at, values)[()], at[0].shape[-1])
-            for term, (at, count) in zip(self.terms, condensed, strict=True)
-        ]
-        return np.sum(sums, axis=0)
-
-    def condensed_derivatives(
-        self,
-        condensed: list[tuple[list[np.ndarray], float]],
-        values: Values,
-        names: tuple[str, ...],
-    ) -> Derivatives:
-        """A few values (batch, points) that sum to the total and its first two derivatives."""
-        parts: dict[tuple[int, ...], list[np.ndarray]] = {}
-        for term, (at, count) in zip(self.terms, condensed, strict=True):
-            result = self._evaluate(term, term.pointwise, at, values, names, 2)
-            shape = np.broadcast_shapes(at[0].shape, *(value.shape for value in values.values()))
-            for index, part in result.items():
-                parts.setdefault(index, []).append(np.broadcast_to(count * part, shape))
-        return {index: np.concatenate(each, axis=1) for index, each in parts.items()}
-
     def weights(self, x: np.ndarray, values: Values) -> np.ndarray:
         """How much each row counts, relative to a perfectly fitted one; the mean over blocks."""
         total = np.zeros(x.shape[:2])
         for term in self.terms:
             for block in term.blocks or [()]:
                 columns = [x[..., j] for j in block] or self.model.columns(x)
-                power = self._evaluate(term, term.power, columns, values)[()]
-                height = self._evaluate(term, term.log_density, columns, values)[()]
+                power = self.evaluate(term, term.power, columns, values)[()]
+                height = self.evaluate(term, term.log_density, columns, values)[()]
                 fall = height - self._log_peak(term, values, height) if term.power != 0 else 0.0
                 total += np.exp(power * np.minimum(fall, 0))
         return total / sum(len(term.blocks) or 1 for term in self.terms)
@@ -134,7 +93,7 @@ class Loss:
         )
         return all(np.abs(after[i] - d).max() <= 1e-9 * np.abs(d).max() for i, d in before.items())
 
-    def _evaluate(
+    def evaluate(
         self,
         term: Term,
         expression: sp.Expr,
@@ -143,6 +102,7 @@ class Loss:
         variables: tuple[str, ...] = (),
         order: int = 0,
     ) -> Derivatives:
+        """One ``expression`` of a term, and its derivatives, on that term's own columns."""
         symbols = {**self.model.symbols, **term.model.symbols, GAMMA.name: GAMMA}
         driven = [symbols[self.model.linear[0]]] if self.model.linear else []
         kernel = compile_derivatives(
@@ -164,10 +124,10 @@ class Loss:
         order: int,
     ) -> Derivatives:
         if not term.blocks:
-            return self._evaluate(term, expression, self.model.columns(x), values, variables, order)
+            return self.evaluate(term, expression, self.model.columns(x), values, variables, order)
         columns = [x[..., positions] for positions in np.transpose(term.blocks)]
         values = {name: value[..., None] for name, value in values.items()}
-        result = self._evaluate(term, expression, columns, values, variables, order)
+        result = self.evaluate(term, expression, columns, values, variables, order)
         return {index: total(part, len(term.blocks)) for index, part in result.items()}
 
     def _integral(
@@ -178,7 +138,7 @@ class Loss:
         @np.errstate(all="ignore")
         def integrals(at: Values) -> list[np.ndarray]:
             nodes, weights, _ = quadrature.rule(model, {name: at[name] for name in model.symbols})
-            result = self._evaluate(term, term.integrand, [nodes], at, variables, order)
+            result = self.evaluate(term, term.integrand, [nodes], at, variables, order)
             lengths = (len(term.blocks) or 1) * weights * np.exp(-model.logpdf(nodes, at))
             return [(result[index] * lengths).sum(axis=1) for index in wanted]
 
@@ -193,12 +153,12 @@ class Loss:
         model = term.model
         if model.peak:
             unused = [np.zeros(())] * len(model.x)
-            return self._evaluate(term, model.peak(**model.symbols), unused, values)[()]
+            return self.evaluate(term, model.peak(**model.symbols), unused, values)[()]
         if not model.dim:
             return quadrature.log_peak(model, {name: values[name] for name in model.symbols})
         if model.location:
             centre = [values[model.location]] * model.dim
-            return self._evaluate(term, term.log_density, centre, values)[()]
+            return self.evaluate(term, term.log_density, centre, values)[()]
         return heights.max(axis=-1, keepdims=True)
 
 

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.derivatives import Derivatives
+from srlib.engine.condensed import Condensed
 from srlib.engine.design import Design
 from srlib.engine.loss import Loss, loss_of, total
 from srlib.models import quadrature
-from srlib.models.domains import REAL, Chart
+from srlib.models.domains import REAL, Chart, Domain
 from srlib.models.model import Model, Values
 from srlib.scores import GAMMA, Score
 
@@ -94,6 +95,11 @@ class Problem:
         """The domains of the free parameters."""
         return Chart((REAL,) * self.p + tuple(self.family.params[name] for name in self.others))
 
+    @property
+    def domains(self) -> dict[str, Domain]:
+        """The domain of each free parameter, by name."""
+        return dict(zip(self.names, self.chart.domains, strict=True))
+
     @cached_property
     def back(self) -> np.ndarray:
         """The matrix that takes the engine's parameters to the user's."""
@@ -123,10 +129,7 @@ class Problem:
         x, gamma = (part if len(part) == 1 else part[batch] for part in (self.x, self.gamma))
         taken = replace(self, x=x, gamma=gamma)
         if "_condensed" in vars(self):  # the solver takes a part at every step
-            vars(taken)["_condensed"] = [
-                ([column if len(column) == 1 else column[batch] for column in at], count)
-                for at, count in self._condensed
-            ]
+            vars(taken)["_condensed"] = self._condensed.take(batch)
         return taken
 
     def rows(self, rows: slice | np.ndarray) -> Problem:
@@ -183,15 +186,15 @@ class Problem:
     def total(self, theta: np.ndarray) -> np.ndarray:
         """The total score, (batch,)."""
         if len(theta) > len(self.x) and self.loss.quadratic and not (self.design or self.known):
-            return self.loss.condensed_total(self._condensed, self.values(theta))
+            return self._condensed.sums(self.values(theta))[()]
         value = np.zeros(len(theta))
         for batch, part in self.chunks(len(theta)):
             value[batch] += total(part.row_derivatives(theta[batch], 0)[()], part.n)
         return value
 
     @cached_property
-    def _condensed(self) -> list[tuple[list[np.ndarray], float]]:
-        return self.loss.condense(self.x)
+    def _condensed(self) -> Condensed:
+        return Condensed.of(self.loss, self.x)
 
     @np.errstate(all="ignore")
     def totals(self, theta: np.ndarray) -> Totals:
@@ -199,11 +202,10 @@ class Problem:
         size, k = theta.shape
         sums = Totals(np.zeros(size), np.zeros(size), np.zeros((size, k)), np.zeros((size, k, k)))
         if self.loss.quadratic and self.loss.terms[0].blocks and not (self.design or self.known):
-            at = self.loss.condensed_derivatives(self._condensed, self.values(theta), self.others)
-            sums.value[:], sums.size[:] = at[()].sum(axis=1), np.abs(at[()]).sum(axis=1)
+            at = self._condensed.sums(values := self.values(theta), self.others, 2)
+            sums.value[:], sums.size[:] = at[()], self._condensed.size(values)
             for a, b in np.ndindex(k, k):
-                sums.gradient[:, a] = at[a,].sum(axis=1)
-                sums.hessian[:, a, b] = at[min(a, b), max(a, b)].sum(axis=1)
+                sums.gradient[:, a], sums.hessian[:, a, b] = at[a,], at[min(a, b), max(a, b)]
             return sums
         for batch, part in self.chunks(size):
             rows = part.row_derivatives(theta[batch], 2)

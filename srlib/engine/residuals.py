@@ -9,6 +9,7 @@ from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from srlib.engine.problem import Problem
 from srlib.models import quadrature
+from srlib.models.interpolation import flatten
 from srlib.models.model import Model, Values
 
 _FAR = 6.0  # past this normal score, the fall in log density measures distance better than the grid
@@ -26,7 +27,7 @@ def normal_scores(problem: Problem, theta: np.ndarray) -> np.ndarray:
     if model.location:
         x = x - values[model.location]
     centred = quadrature.centred(model, {name: values[name] for name in model.symbols})
-    flat, shape = quadrature.flatten(centred)
+    flat, shape = flatten(centred)
     x = x.reshape(int(np.prod(shape)) if shape[0] == len(x) else 1, -1)
     if len(x) != len(first := next(iter(flat.values()))):  # rows differ, but the samples do not
         flat = {name: np.tile(value, (len(theta), 1)) for name, value in flat.items()}

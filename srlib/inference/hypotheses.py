@@ -12,10 +12,9 @@ from srlib.engine.fitted import Fitted
 from srlib.engine.linalg import solve_positive
 from srlib.errors import InferenceError, Seed, check_rng
 from srlib.inference import auto, bootstrap, pivots
-from srlib.inference.methods import check_method, statistics, why_undefined
+from srlib.inference.methods import check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Fits, Null, pick
-from srlib.inputs import read_values
-from srlib.specification import free_domains
+from srlib.reading.parameters import read_values
 
 _JOINT = ("auto", "wald", "score", "adjusted", "bootstrap")
 
@@ -31,7 +30,8 @@ class Test:
         a chi-square with ``df`` degrees of freedom: the ratio W is divided by the mean weight in
         its limit law, a weighted sum of chi-squares.
     pvalue
-        Two-sided. A bootstrap of 1,999 samples cannot give less than 0.0005.
+        Two-sided. From a bootstrap of 1,999 samples it is at least 0.0005, or half that if
+        several parameters are tested.
     df
         The number of parameters tested.
     method
@@ -40,7 +40,7 @@ class Test:
     Examples
     --------
     >>> import srlib as sr
-    >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity(), information="expected")
+    >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
     >>> round(fit.test({"X2": 0}, method="wald").pvalue, 2)
     0.17
     """
@@ -57,12 +57,10 @@ class Test:
 def run_test(fitted: Fitted, given: Any, method: str, rng: Seed) -> Test:
     """Test that some parameters have the ``given`` values."""
     problem, generator = fitted.problem, check_rng(rng)
-    check_method(method, problem, fitted.information)
-    values = read_values("null", given, free_domains(problem), closed=method == "wald")
+    check_for_fit(method, fitted, "tests")
+    values = read_values("null", given, problem.domains, closed=method == "wald")
     if not values:
         raise InferenceError(f"null needs at least one value, as in {{{problem.names[0]!r}: 1}}.")
-    if method in ("wald", "modified", "skew", "rstar"):
-        fitted.require_interior("Wald tests" if method == "wald" else "expansions")
     which = np.array([[problem.names.index(name) for name in values]])
     null = Null(Fits.single(fitted), which, np.array([list(values.values())]))
     if len(values) == 1:

@@ -13,8 +13,9 @@ from srlib.engine.fitted import Fitted
 from srlib.errors import InferenceError, Seed, check_choice, check_number, check_rng, listing
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.crossing import first_crossing
-from srlib.inference.methods import PIVOTS, check_method, statistics, why_undefined
+from srlib.inference.methods import PIVOTS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Fits, Null, pick
+from srlib.reading.parameters import read_names
 
 _MAX_CURVE = 2000
 _SETTLED = 0.5  # standard errors; over this distance a critical value moves less than its noise
@@ -124,23 +125,14 @@ def _bootstrap(
     return t
 
 
-def _check(fitted: Fitted, method: str) -> None:
-    check_method(method, fitted.problem, fitted.information)
-    if method in ("wald", "modified", "skew", "rstar"):
-        fitted.require_interior("Wald intervals" if method == "wald" else "expansions")
-
-
 def confidence_intervals(
     fitted: Fitted, alpha: float, method: str, names: Any, rng: Seed
 ) -> pd.DataFrame:
     """Give ``lower``, ``upper`` and ``method`` for each of ``names``."""
-    _check(fitted, method)
+    check_for_fit(method, fitted, "intervals")
     known = fitted.problem.names
-    names = known if names is None else [names] if isinstance(names, str) else list(names)
-    which = np.array([known.index(check_choice("Each of names", n, known)) for n in names], int)
-    alpha = check_number("alpha", alpha, 0, 1)
-    if not len(which):
-        raise InferenceError(f"names is empty. Give some of {listing(known)}, or omit it.")
+    names, alpha = read_names(names, known), check_number("alpha", alpha, 0, 1)
+    which = np.array([known.index(name) for name in names])
     ends, used = limits(Fits.single(fitted), which, alpha, method, check_rng(rng))
     if (undefined := np.isnan(ends).any(axis=1)).any():
         raise why_undefined(method, f"short of a limit for {listing(np.array(names)[undefined])}")
@@ -157,7 +149,7 @@ def confidence_curve(
     fitted: Fitted, name: str, values: Any, method: str, rng: Seed
 ) -> pd.DataFrame:
     """The test of each value: its ``statistic``, ``pvalue``, ``confidence`` and ``method``."""
-    _check(fitted, method)
+    check_for_fit(method, fitted, "intervals")
     fits, problem = Fits.single(fitted), fitted.problem
     j = problem.names.index(check_choice("name", name, problem.names))
     if values is None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
+from srlib.engine.fitted import Fitted
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice
 from srlib.inference import auto, bootstrap, pivots
@@ -27,15 +28,10 @@ NEED_MODEL = ("modified", "skew", "rstar", "bootstrap")
 _CHECKPOINTS = (3.0, 6.0)  # standard errors from the estimate
 
 
-def is_likelihood(problem: Problem) -> bool:
-    """Whether the score is the plain log score."""
-    return problem.score in (LogScore(), Tsallis(1))
-
-
 def check_method(method: str, problem: Problem, information: str) -> None:
     """Refuse a method that this score or this kind of information does not allow."""
     check_choice("method", method, METHODS)
-    if method == "rstar" and not is_likelihood(problem):
+    if method == "rstar" and problem.score not in (LogScore(), Tsallis(1)):
         raise InferenceError('r* belongs to the likelihood. Use LogScore(), or method="skew".')
     if method in NEED_MODEL and information not in ("expected", "auto"):
         raise InferenceError(
@@ -43,6 +39,13 @@ def check_method(method: str, problem: Problem, information: str) -> None:
             'is in use because it may not be. Use method="auto", or, if you trust the model, fit '
             'with information="expected".'
         )
+
+
+def check_for_fit(method: str, fitted: Fitted, what: str) -> None:
+    """Refuse, besides, a method that needs the estimate to be off the edge, if it is on one."""
+    check_method(method, fitted.problem, fitted.information)
+    if method in ("wald", "modified", "skew", "rstar"):
+        fitted.require_interior(f"Wald {what}" if method == "wald" else "expansions")
 
 
 def why_undefined(method: str, where: str) -> InferenceError:

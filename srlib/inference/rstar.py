@@ -7,7 +7,7 @@ import numpy as np
 from srlib.engine.linalg import equilibrate, log_determinant
 from srlib.engine.problem import Problem
 from srlib.inference.profile import Null, pick
-from srlib.models import quadrature
+from srlib.models.interpolation import flatten
 
 _NEAR = 0.005  # standard errors; closer than this, rounding spoils log(u / r) / r
 _WIDEST = 128  # nulls whose quadrature nodes fit in the cache together
@@ -58,7 +58,7 @@ def _add_covariances(
     here, there = problem.centred_values(estimate), problem.values(constrained)
     if model.location:
         there[model.location] = there[model.location] - problem.values(estimate)[model.location]
-    here, shape = quadrature.flatten(here)
+    here, shape = flatten(here)
     nodes, weights, _ = problem.loss.rule(here)
     nodes = np.broadcast_to(nodes, (int(np.prod(shape)), *nodes.shape[1:]))
     nodes = nodes.reshape(*shape, *nodes.shape[1:])

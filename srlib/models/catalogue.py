@@ -132,7 +132,8 @@ def Exponential() -> Model:
     Examples
     --------
     >>> import srlib as sr
-    >>> sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore()).params.round(6).to_dict()
+    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+    >>> fit.params.round(6).to_dict()
     {'rate': 0.5}
     """
     return Model(
@@ -167,7 +168,8 @@ def VonMises(degrees: bool = False) -> Model:
     --------
     >>> import srlib as sr
     >>> wind = sr.datasets.wind()["radians"]
-    >>> sr.fit(sr.VonMises(), wind, score=sr.Hyvarinen()).params.round(3).to_dict()
+    >>> fit = sr.fit(sr.VonMises(), wind, score=sr.Hyvarinen())
+    >>> fit.params.round(3).to_dict()
     {'mu': 0.153, 'kappa': 2.443}
     """
     circle = Domain(period=360.0) if degrees else RADIANS

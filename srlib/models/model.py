@@ -82,7 +82,8 @@ class Model:
     ...     params={"s": "positive"},
     ...     support="positive",
     ... )
-    >>> sr.fit(rayleigh, [1.0, 2.0, 2.0, 3.0], score=sr.LogScore()).params.round(6).to_dict()
+    >>> fit = sr.fit(rayleigh, [1.0, 2.0, 2.0, 3.0], score=sr.LogScore())
+    >>> fit.params.round(6).to_dict()
     {'s': 1.5}
     """
 
@@ -174,7 +175,14 @@ class Model:
         return [x[..., j] for j in range(self.dim)] if self.dim else [x]
 
     def logpdf(self, x: np.ndarray, values: Values) -> np.ndarray:
-        """Evaluate the log density; where it is undefined, give minus infinity."""
+        """Evaluate the log density; where it is undefined, give minus infinity.
+
+        Examples
+        --------
+        >>> import numpy as np, srlib as sr
+        >>> sr.Exponential().logpdf(np.array([1.0, 2.0]), {"rate": 1.0})
+        array([-1., -2.])
+        """
         kernel = compile_derivatives(self.log_density, (*self.x, *self.symbols.values()), self.x)
         result = kernel(*self.columns(x), *(values[name] for name in self.symbols))[()]
         return np.where(np.isnan(result), -np.inf, result)

@@ -29,7 +29,8 @@ def StudentT(df: float) -> Model:
     --------
     >>> import srlib as sr
     >>> times = sr.datasets.newcomb()["time"]
-    >>> sr.fit(sr.StudentT(4), times, score=sr.LogScore()).params.round(1).to_dict()
+    >>> fit = sr.fit(sr.StudentT(4), times, score=sr.LogScore())
+    >>> fit.params.round(1).to_dict()
     {'mu': 27.5, 'sigma': 4.5}
     """
     df = check_number("df", df, 0.5, 1e6, closed=True)
@@ -122,7 +123,8 @@ def Gamma() -> Model:
     Examples
     --------
     >>> import srlib as sr
-    >>> sr.fit(sr.Gamma(), [1, 2, 3, 6], score=sr.LogScore()).params.round(2).to_dict()
+    >>> fit = sr.fit(sr.Gamma(), [1, 2, 3, 6], score=sr.LogScore())
+    >>> fit.params.round(2).to_dict()
     {'mean': 3.0, 'shape': 2.62}
     """
     return Model(

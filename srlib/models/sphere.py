@@ -2,7 +2,7 @@
 
 A unit vector is not a list of free parameters. The engine therefore sees a longitude and some
 heights, in a frame turned so that the direction of interest is the first axis, where these
-coordinates are regular. `srlib.directions` turns the answers back.
+coordinates are regular. `srlib.results.direction_fit` turns the answers back.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from srlib.models.model import Model, Values
 from srlib.models.special import LogBessel
 
 MAX_SPHERE = 16
+UNIT_SLACK = 0.02  # allows for unit vectors whose components were rounded to two decimals
 Direction = Callable[..., Sequence[Any]]
 """``direction(library, **params)`` gives the unit vector's components, in SymPy or NumPy."""
 
@@ -75,8 +76,10 @@ def VonMisesFisher(dim: int) -> Model:
     --------
     >>> import numpy as np, srlib as sr
     >>> lat, long = np.radians(sr.datasets.polar().to_numpy().T)
-    >>> poles = np.c_[np.cos(lat) * np.cos(long), np.cos(lat) * np.sin(long), np.sin(lat)]
-    >>> sr.fit(sr.VonMisesFisher(3), poles, score=sr.Hyvarinen()).params.round(3).to_dict()
+    >>> x, y = np.cos(lat) * [np.cos(long), np.sin(long)]
+    >>> poles = np.c_[x, y, np.sin(lat)]
+    >>> fit = sr.fit(sr.VonMisesFisher(3), poles, score=sr.Hyvarinen())
+    >>> fit.params.round(3).to_dict()
     {'kappa': 4.731, 'mu_1': 0.019, 'mu_2': 0.221, 'mu_3': -0.975}
     """
     dim = check_count("dim", dim, 2, MAX_SPHERE)

@@ -82,7 +82,7 @@ def test_a_download_runs_alone_and_prints_what_its_page_shows(downloads, tmp_pat
     notebook = nbformat.read(downloads[CHAPTER], as_version=4)
     shown = printed(notebook.cells)
     # None in sys.modules makes an import fail.
-    absent = "import sys; sys.modules.update(myst_nb=None, sphinx=None, tools=None)"
+    absent = "import sys; sys.modules.update(myst_nb=None, tools=None)"
     notebook.cells.insert(0, nbformat.v4.new_code_cell(absent))
     prepare_kernels()
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()

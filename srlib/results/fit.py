@@ -15,17 +15,17 @@ from srlib.inference.cumulants import bias_of
 from srlib.inference.hypotheses import Test, run_test
 from srlib.inference.intervals import confidence_curve, confidence_intervals
 from srlib.models.model import Model
-from srlib.monitoring import Monitor, monitor
-from srlib.prediction import Predictor
-from srlib.remarks import basis, diagnose, outlying, remarks
-from srlib.report import Summary
+from srlib.results.monitoring import Monitor, monitor
+from srlib.results.posterior import Posterior, sample_posterior
+from srlib.results.prediction import Predictor
+from srlib.results.remarks import basis, diagnose, outlying, remarks
+from srlib.results.report import Summary
 from srlib.scores import Score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from srlib.bayes.posterior import Posterior
-    from srlib.formulas import Regression
+    from srlib.reading.formulas import Regression
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +36,16 @@ class Fit:
     --------
     >>> import srlib as sr
     >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
-    >>> int(fit.weights.idxmin()), round(float(fit.bse["X3"]), 3)
-    (15, 0.081)
+    >>> fit.model, fit.score, fit.information
+    (Normal(mu, sigma), Tsallis(gamma=1.2245), 'expected')
+    >>> fit.nobs, fit.at_boundary, round(fit.total_score, 2)
+    (28, False, -19.82)
+    >>> fit.params.round(2).to_dict()
+    {'Intercept': 17.66, 'X1': 0.72, 'X2': -0.17, 'X3': -0.6, 'sigma': 0.99}
+    >>> round(float(fit.bse["X3"]), 3), round(float(fit.bias["sigma"]), 3)
+    (0.081, -0.084)
+    >>> int(fit.weights.idxmin()), fit.influence.shape, len(fit.rivals)
+    (15, (28, 5), 0)
     """
 
     _fitted: Fitted
@@ -104,7 +112,17 @@ class Fit:
         return pd.Series(bias_of(self._fitted), self._names)
 
     def cov_params(self) -> pd.DataFrame:
-        """The sandwich variance K⁻¹JK⁻¹ / n."""
+        """The sandwich variance K⁻¹JK⁻¹ / n.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> fit.cov_params().abs().round(2)
+                 mu  sigma
+        mu     0.41   0.00
+        sigma  0.00   0.21
+        """
         self._fitted.require_interior("standard errors")
         return pd.DataFrame(self._fitted.covariance, self._names, self._names, copy=True)
 
@@ -143,6 +161,15 @@ class Fit:
         ``method`` is ``"wald"``, ``"score"``, ``"adjusted"`` (r_adj), ``"modified"`` (r_M),
         ``"skew"`` (r_S), ``"rstar"`` (log score only), ``"bootstrap"``, or ``"auto"`` for the
         cheapest that is accurate for these data. ``rng`` seeds the bootstrap.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> fit.conf_int(method="skew").round(2)
+               lower  upper method
+        mu     26.35  28.95   skew
+        sigma   4.25   6.28   skew
         """
         return confidence_intervals(self._fitted, alpha, method, names, rng)
 
@@ -153,11 +180,27 @@ class Fit:
 
         The columns are ``statistic``, ``pvalue``, ``method`` and ``confidence``, the level of the
         interval that ends at that value. `conf_int` lists the methods.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> curve = fit.confidence_curve("mu", [26, 27, 28])
+        >>> curve["pvalue"].round(2).tolist()
+        [0.01, 0.33, 0.59]
         """
         return confidence_curve(self._fitted, name, values, method, rng)
 
     def test(self, null: Mapping[str, float], *, method: str = "auto", rng: Seed = 0) -> Test:
-        """Test that the parameters named in ``null`` have those values, by a `conf_int` method."""
+        """Test that the parameters named in ``null`` have those values, by a `conf_int` method.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> round(fit.test({"mu": 26}).pvalue, 3)
+        0.014
+        """
         return run_test(self._fitted, null, method, rng)
 
     def posterior(
@@ -171,15 +214,37 @@ class Fit:
         ess: int = 4000,
         rng: Seed = None,
     ) -> Posterior:
-        """Sample the SR-posterior with emcee. `Posterior` describes the arguments."""
-        from srlib.bayes.posterior import sample_posterior
+        """Sample the SR-posterior with emcee. `Posterior` describes the arguments.
 
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(bounds={"mu": (27, 40)}, rng=1)
+        >>> post.region.loc["mu"].tolist()
+        [27.0, 40.0]
+        """
         return sample_posterior(
             self._fitted, prior, calibration, root, coordinates, bounds, ess, rng, self._predictor
         )
 
     def summary(self, alpha: float = 0.05, *, method: str = "auto") -> Summary:
-        """The estimates with their intervals, and what a reader of them should know."""
+        """The estimates with their intervals, and what a reader of them should know.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> print(fit.summary())
+        Normal model, Tsallis(gamma=1.2245), 66 rows
+        <BLANKLINE>
+              estimate     se   lower   upper method
+        mu      27.644  0.639  26.346  28.949   skew
+        sigma    5.059  0.463   4.255   6.279   skew
+        <BLANKLINE>
+        95% intervals, from the expected information: the data do not contradict it.
+        Rows with weight below 0.25: 1 (0.00), 53 (0.02).
+        """
         table = self.params.to_frame("estimate")
         if not self.at_boundary:
             table = table.assign(se=self.bse).join(self.conf_int(alpha, method=method))
@@ -229,6 +294,16 @@ class Fit:
         Every fit starts from the robust start and keeps this fit's kind of information. The limits
         are Wald's, on the log or logit scale for a bounded parameter. The default leaves out any
         gamma at which there is no minimum. The result is a table that has its own ``plot()``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+        >>> fit.monitor([1, 1.5])["Year"].round(2)
+               estimate  lower  upper
+        gamma
+        1.0        0.50   0.11   0.90
+        1.5        0.11   0.09   0.13
         """
         return monitor(self._fitted, gammas, alpha, self._names)
 
@@ -249,12 +324,21 @@ class Fit:
         return diagnose(self._fitted, self.weights)
 
     def plot(self) -> Figure:
-        """Draw the `diagnostics`, and label the ten most outlying rows where there is room."""
-        from srlib.plots import plot_rows
+        """Draw the `diagnostics`, and label the ten most outlying rows where there is room.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+        >>> len(fit.plot().axes)
+        4
+        """
+        from srlib.results.fit_plots import plot_rows
 
         rows = self.diagnostics()
         return plot_rows(rows, outlying(rows))
 
     def _title(self) -> str:
         subject = f"{self.formula}, " if self.formula else ""
-        return f"{subject}{self.model.name} model, {self.score}, {self.nobs:,} rows"
+        name = "own" if self.model.name == "Model" else self.model.name
+        return f"{subject}{name} model, {self.score}, {self.nobs:,} rows"

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from srlib.bayes.calibration import CALIBRATIONS
 from srlib.bayes.priors import read_prior
-from srlib.engine import efficiency, moments
+from srlib.engine import moments
 from srlib.engine.fitted import off_edges
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
@@ -25,10 +25,11 @@ from srlib.errors import (
     check_rng,
     listing,
 )
-from srlib.models.domains import parse_domain
 from srlib.models.model import Model
-from srlib.scores import Score, check_score
-from srlib.specification import check_model, specify_at
+from srlib.reading.parameters import read_bounds
+from srlib.reading.specification import check_model
+from srlib.scores import Score
+from srlib.theory.setting import at_theta
 
 MAX_ROWS = 10**7  # n times replications
 
@@ -76,8 +77,11 @@ def expected_divergence(
     Examples
     --------
     >>> import srlib as sr
-    >>> priors, bounds = {"G": "godambe", "flat": "flat"}, {"rate": (0.1, 10)}
-    >>> found = sr.expected_divergence(sr.Exponential(), sr.LogScore(), priors, n=50, bounds=bounds)
+    >>> found = sr.expected_divergence(
+    ...     sr.Exponential(), sr.LogScore(),
+    ...     {"G": "godambe", "flat": "flat"},
+    ...     n=50, bounds={"rate": (0.1, 10)},
+    ... )  # fmt: skip
     >>> found["divergence"].round(1).to_dict()
     {'G': 2.1, 'flat': 1.6}
     """
@@ -129,19 +133,14 @@ def _specified(
             f"{listing(model.params)}."
         )
     (name,), domain = free, model.params[free[0]]
-    given = parse_domain(
-        f"The bounds of {name!r}", check_names("bounds", bounds, free).get(name), {}
-    )
-    ends = domain.to_line(np.array([given.low, given.high]))
-    if not np.isfinite(ends).all() or given.high - given.low > (domain.period or np.inf):
+    low, high = read_bounds(bounds, free).get(name, (-np.inf, np.inf))
+    ends = domain.to_line(np.array([low, high]))
+    if not np.isfinite(ends).all() or high - low > (domain.period or np.inf):
         raise InferenceError(
             f"The bounds of {name!r} must be finite and strictly inside its domain. Narrow them."
         )
     centre = {name: float(domain.from_line(ends.mean()))}
-    problem, anchor = specify_at(model, check_score(score), centre, fixed, None, n)
-    problem = efficiency.tuned(problem, anchor)
-    moments.check_defined(problem, anchor)
-    return problem, anchor, ends
+    return *at_theta(model, score, centre, fixed, None, n), ends
 
 
 def _normalised(problem: Problem, anchor: np.ndarray, prior: Any, ends: np.ndarray) -> Any:

@@ -17,7 +17,7 @@ from formulaic.parser.algos import tokenize
 
 from srlib.engine.design import MAX_COEFFICIENTS
 from srlib.errors import InferenceError, listing
-from srlib.inputs import as_numbers, as_table, by_row, column_of, not_numbers, refuse_rows
+from srlib.reading.tables import as_numbers, as_table, by_row, column_of, not_numbers, refuse_rows
 
 _NUMBER = r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*"
 _HANDLES_LABELS = r"\bC\(|(?<!Q\()['\"][^)]|astype|to_numeric|\.(str|map|isin)\b"

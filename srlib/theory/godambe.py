@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from srlib.bayes.calibration import ROOTS, matrix_root
-from srlib.engine import efficiency, linalg, moments
+from srlib.engine import linalg, moments
 from srlib.errors import InferenceError, check_choice
 from srlib.models.model import Model
 from srlib.models.sphere import Directional
-from srlib.scores import Score, check_score
-from srlib.specification import specify_at, turned
+from srlib.reading.specification import turned
+from srlib.scores import Score
+from srlib.theory.setting import at_theta, check_determined
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class Information:
     Examples
     --------
     >>> import srlib as sr
-    >>> round(sr.information(sr.Exponential(), 4 * sr.LogScore(), {"rate": 2}).weight, 9)
+    >>> score = 4 * sr.LogScore()
+    >>> round(sr.information(sr.Exponential(), score, {"rate": 2}).weight, 9)
     0.25
     """
 
@@ -48,7 +50,16 @@ class Information:
     score: Score
 
     def root(self, kind: str = "principal") -> pd.DataFrame:
-        """A matrix C with C'KC = G: the ``"principal"``, ``"cholesky"`` or ``"symmetric"`` one."""
+        """A matrix C with C'KC = G: the ``"principal"``, ``"cholesky"`` or ``"symmetric"`` one.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> found = sr.information(sr.Exponential(), sr.Brier(), {"rate": 1})
+        >>> found.root("cholesky").round(4)
+                rate
+        rate  1.0094
+        """
         if check_choice("kind", kind, ROOTS) == "principal":
             return self.C.copy()
         if np.isnan(linalg.inverse(self.K.to_numpy()[None])).any():
@@ -78,19 +89,14 @@ def information(
     Examples
     --------
     >>> import srlib as sr
-    >>> G = sr.information(sr.Normal(), sr.Tsallis(1.25), {"mu": 0, "sigma": 1}).G
+    >>> theta = {"mu": 0, "sigma": 1}
+    >>> G = sr.information(sr.Normal(), sr.Tsallis(1.25), theta).G
     >>> round(float(G.loc["mu", "mu"]), 4)
     0.9406
     """
-    problem, point = specify_at(model, check_score(score), theta, fixed, design)
-    problem = efficiency.tuned(problem, point)
-    moments.check_defined(problem, point)
+    problem, point = at_theta(model, score, theta, fixed, design)
     sandwich = moments.expected(problem, point)
-    if not np.isfinite(sandwich.V + sandwich.G).all():
-        raise InferenceError(
-            f"{score} does not determine every parameter of {model.name} at this theta. Hold one "
-            "with fixed=, or use another score."
-        )
+    check_determined(problem, sandwich)
     forth = np.linalg.inv(problem.back)
     matrices = [forth.T @ M[0] @ forth / problem.n for M in (sandwich.K, sandwich.J, sandwich.G)]
     matrices.append(problem.back @ matrix_root(sandwich.K[0], sandwich.G[0]) @ forth)

@@ -6,23 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from srlib.bayes.calibration import Calibration, calibrate
 from srlib.bayes.objective import row_maps
-from srlib.bayes.points import fitted_of, read_array, read_arrays, stacked
 from srlib.bayes.priors import Prior, build_prior
 from srlib.engine.fitted import Fitted
-from srlib.engine.linalg import inverse, log_determinant
+from srlib.engine.linalg import inverse, log_determinant, transformed
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_count
 from srlib.models.domains import Chart
-
-if TYPE_CHECKING:
-    from srlib.results import Fit
+from srlib.reading.parameters import read_array, read_arrays, stacked
+from srlib.results.fit import Fit
+from srlib.theory.setting import fitted_of
 
 MAX_PARAMETERS = 40  # the fourth derivatives are held in full
 
@@ -39,8 +38,13 @@ class Expansion:
     >>> import srlib as sr
     >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
     >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
-    >>> round(float(series.A1(1.0)), 6)
-    2.666667
+    >>> series.estimate.round(6).to_dict()
+    {'rate': 0.5}
+    >>> matrices = series.C, series.H, series.covariance
+    >>> [round(float(each.iloc[0, 0]), 4) for each in matrices]
+    [1.0, 4.0, 0.0833]
+    >>> series.T.abs().round(4).to_dict()
+    {'T1': 0.0, 'T2': 0.0, 'T3': 18.0, 'T4': 60.0}
     """
 
     _calibration: Calibration
@@ -87,7 +91,7 @@ class Expansion:
         """The means of R₂, R₁R₃, R₄ and R₃² under the normal limit."""
         h, (first, second, third, fourth) = self._h, self._tensors
         trace = np.tensordot(third, h)
-        crossed = (_transformed(third, h) * third).sum()
+        crossed = (transformed(third, h) * third).sum()
         values = [
             (second * h).sum(),
             3 * first @ h @ trace,
@@ -105,19 +109,46 @@ class Expansion:
         return w
 
     def R(self, w: Any) -> np.ndarray:
-        """R₁ to R₄ on the first axis: the Taylor terms of π (R₁, R₂) and of S / n (R₃, R₄)."""
+        """R₁ to R₄ on the first axis: the Taylor terms of π (R₁, R₂) and of S / n (R₃, R₄).
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
+        >>> abs(series.R(1.0)).round(4)
+        array([ 0.,  0., 16., 96.])
+        """
         w = self._read(w)
         flat = w.reshape(-1, w.shape[-1])
         values = [_form(tensor, flat) for tensor in self._tensors]
         return np.reshape(values, (4, *w.shape[:-1]))
 
     def A1(self, w: Any) -> Any:
-        """The term of order 1/√n, R₁ - R₃/6."""
+        """The term of order 1/√n, R₁ - R₃/6.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
+        >>> round(float(series.A1(1.0)), 4)
+        2.6667
+        """
         R1, _, R3, _ = self.R(w)
         return R1 - R3 / 6
 
     def A2(self, w: Any) -> Any:
-        """The term of order 1/n. It has R₃² once, as in the paper's Appendix, so its mean is 0."""
+        """The term of order 1/n. It has R₃² once, as in the paper's Appendix, so its mean is 0.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
+        >>> round(float(series.A2(1.0)), 4)
+        -0.5278
+        """
         (R1, R2, R3, R4), (T1, T2, T3, T4) = self.R(w), self.T
         return (R2 - T1) / 2 - (R1 * R3 - T2) / 6 - (R4 - T3) / 24 + (R3**2 - T4) / 72
 
@@ -127,6 +158,14 @@ class Expansion:
 
         ``theta`` is a dict or a DataFrame, or an array if there is one parameter. Like any such
         series, it can be negative in the tails.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
+        >>> [round(float(series.pdf(0.5, order)), 4) for order in (0, 2)]
+        [1.382, 1.3436]
         """
         order, names, n = check_count("order", order, 0, 2), self._problem.names, self._problem.n
         if len(names) == 1 and not isinstance(theta, Mapping | pd.DataFrame):
@@ -160,7 +199,8 @@ def expansion(
     Examples
     --------
     >>> import srlib as sr
-    >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"], fixed={"sigma": 5})
+    >>> times = sr.datasets.newcomb()["time"]
+    >>> fit = sr.fit(sr.Normal(), times, fixed={"sigma": 5})
     >>> series, exact = sr.expansion(fit), sr.exact_posterior(fit)
     >>> [round(float(each.pdf(27.0)), 3) for each in (series, exact)]
     [0.376, 0.376]
@@ -178,7 +218,7 @@ def expansion(
     kernel = calibrate(fitted, calibration, root, coordinates)
     along = kernel.C @ np.linalg.inv(problem.back)
     H, third, fourth = (
-        kernel.weight / problem.n * _transformed(tensor, along)
+        kernel.weight / problem.n * transformed(tensor, along)
         for tensor in _score_derivatives(problem, kernel.coordinates, fitted.theta)
     )
     first, second = _prior_derivatives(fitted, kernel, build_prior(fitted, prior))
@@ -194,13 +234,6 @@ def _form(tensor: np.ndarray, w: np.ndarray) -> np.ndarray:
             value = np.einsum("bj,bjr->br", rows, value.reshape(len(rows), k, -1))
         parts.append(value[:, 0])
     return np.concatenate(parts)
-
-
-def _transformed(tensor: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Sum every index of ``tensor`` against the first index of ``matrix``."""
-    for _ in range(tensor.ndim):
-        tensor = np.tensordot(tensor, matrix, (0, 0))
-    return tensor
 
 
 def _bell(chart: Chart, theta: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from srlib.bayes.importance import prepare
-from srlib.bayes.points import read_arrays, stacked
+from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.engine.fitted import Fitted
 from srlib.engine.minima import REAL_SHARE
@@ -22,7 +21,9 @@ from srlib.errors import (
     listing,
 )
 from srlib.models.domains import REAL, Domain
-from srlib.report import Summary
+from srlib.reading.parameters import read_arrays, stacked
+from srlib.results.prediction import Predictor
+from srlib.results.report import Summarised, Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +35,7 @@ _MAX_VALUES = 2 * 10**7  # effective draws times parameters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Summarised):
     """Draws from the density proportional to prior(θ) exp(-w S(θ*)), where θ* = θ̃ + C(θ - θ̃).
 
     `Fit.posterior` makes one, from these arguments.
@@ -44,7 +45,9 @@ class Posterior:
     prior
         ``"reference"`` is a product over the coefficients and each other parameter of √det of
         that block of G. Where it leaves the posterior improper, the parameter at fault takes a
-        proper prior, which the summary states. ``"godambe"`` is √det G and ``"flat"`` is constant.
+        proper prior, which the summary states; so do the coefficients of a robust logistic or
+        log-linear fit whose posterior would reach the plateau of the score.
+        ``"godambe"`` is √det G and ``"flat"`` is constant.
         ``"chi2"`` has the log-gradient `chi2_gradient`, and is refused where no prior does.
         `Sequential` treats the parameters in a given order.
         A dict gives frozen SciPy distributions to some parameters and the reference prior to the
@@ -78,21 +81,30 @@ class Posterior:
     Examples
     --------
     >>> import srlib as sr
-    >>> post = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).posterior(rng=1)
-    >>> post.interval().loc["mu"].round().tolist()
-    [26.0, 29.0]
+    >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+    >>> post = fit.posterior(rng=1)
+    >>> post.draws.median().round().to_dict(), post.chain.ndim
+    ({'mu': 28.0, 'sigma': 5.0}, 3)
+    >>> bool(post.ess.min() >= 4000 and post.rhat.max() <= 1.01)
+    True
+    >>> post.acceptance > 0.5, round(post.weight, 2)
+    (True, 8.82)
+    >>> post.C.abs().round(2)
+             mu  sigma
+    mu     0.97   0.00
+    sigma  0.00   1.03
+    >>> post.region.round()
+           lower  upper
+    mu      23.0   33.0
+    sigma    2.0   11.0
+    >>> post.spread.tolist(), post.shift.tolist()
+    ([1.0, 1.0], [0.0, 0.0])
     """
 
     _fitted: Fitted
     _target: Target
     _chain: Chain
-    _predictor: Any = None
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    _predictor: Predictor
 
     @property
     def _names(self) -> list[str]:
@@ -100,9 +112,7 @@ class Posterior:
 
     @property
     def _domains(self) -> list[Domain]:
-        problem = self._fitted.problem
-        known = dict(zip(problem.names, problem.chart.domains, strict=True))
-        return [known.get(name, REAL) for name in self._names]
+        return [self._fitted.problem.domains.get(name, REAL) for name in self._names]
 
     @property
     def chain(self) -> np.ndarray:
@@ -159,7 +169,16 @@ class Posterior:
         return self._target.calibration.weight
 
     def interval(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Equal-tailed credible intervals of probability 1 - ``alpha``."""
+        """Equal-tailed credible intervals of probability 1 - ``alpha``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(rng=1)
+        >>> post.interval(0.1).loc["mu"].round().tolist()
+        [27.0, 29.0]
+        """
         tail = check_number("alpha", alpha, 0, 1) / 2
         limits = np.quantile(self._chain.values, [tail, 1 - tail], axis=(1, 2))
         return pd.DataFrame(limits.T, self._names, ["lower", "upper"])
@@ -169,6 +188,15 @@ class Posterior:
         """The log density of the named parameters up to a constant; minus infinity off the region.
 
         Give a dict, a DataFrame or keywords, with a number or an array for each parameter.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(rng=1)
+        >>> first, second = post.logpdf(mu=[27.6, 29], sigma=5)
+        >>> round(float(first - second), 2)
+        2.23
         """
         problem = self._fitted.problem
         named = stacked(read_arrays(values if theta is None else theta, self._names), self._names)
@@ -180,7 +208,16 @@ class Posterior:
         return np.where(np.isnan(density), -np.inf, density).reshape(named.shape[:-1])[()]
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The marginal posteriors and their diagnostics."""
+        """The marginal posteriors and their diagnostics.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(rng=1)
+        >>> post.summary().table.columns.tolist()
+        ['mean', 'sd', 'median', 'lower', 'upper', 'ess', 'rhat']
+        """
         target, domains = self._target, self._domains
         rows = []
         for domain, values in zip(domains, self._chain.values, strict=True):
@@ -225,6 +262,14 @@ class Posterior:
 
         There is one interval for the mean response and one for a new observation. The arguments
         are those of `Fit.predict`.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+        >>> post = fit.posterior(rng=1)
+        >>> post.predict({"Year": 75})["mean"].round().tolist()
+        [3.0]
         """
         return self._predictor.from_draws(self.draws.to_numpy(), new, alpha, offset, trials)
 
@@ -232,6 +277,14 @@ class Posterior:
         """The draws as ArviZ's container, with one chain for each walker. ArviZ is an extra.
 
         It reserves some names, so "/" becomes "÷", and "chain" and "draw" gain an underscore.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(rng=1)
+        >>> list(post.to_arviz().posterior.data_vars)  # doctest: +SKIP
+        ['mu', 'sigma']
         """
         try:
             import arviz
@@ -250,8 +303,17 @@ class Posterior:
         return arviz.from_emcee(record, var_names=names)
 
     def plot(self, names: Any = None) -> Figure:
-        """Draw the marginals, the pairs and some walkers' traces, for up to eight parameters."""
-        from srlib.bayes.plots import plot_posterior
+        """Draw the marginals, the pairs and some walkers' traces, for up to eight parameters.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> post = fit.posterior(rng=1)
+        >>> len(post.plot().axes)
+        5
+        """
+        from srlib.results.posterior_plots import plot_posterior
 
         return plot_posterior(self._chain.values, self._names, self._domains, names)
 
@@ -283,7 +345,7 @@ def sample_posterior(
     bounds: Any,
     ess: int,
     rng: Seed,
-    predictor: Any = None,
+    predictor: Predictor,
 ) -> Posterior:
     """Calibrate, choose the region and run emcee."""
     from tqdm import tqdm

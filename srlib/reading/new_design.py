@@ -10,8 +10,8 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from srlib.errors import InferenceError, listing
-from srlib.formulas import Regression, mentions
-from srlib.inputs import as_numbers, column_of, refuse_rows
+from srlib.reading.formulas import Regression, mentions
+from srlib.reading.tables import as_numbers, column_of, refuse_rows
 
 _WITNESSES = 5
 

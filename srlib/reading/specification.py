@@ -11,21 +11,13 @@ from srlib.composite import Pairwise
 from srlib.engine.design import Design
 from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
-from srlib.errors import InferenceError, check_choice, check_names, listing
-from srlib.inputs import (
-    as_numbers,
-    as_table,
-    as_vector,
-    by_row,
-    read_direction,
-    read_known,
-    read_values,
-    refuse_rows,
-    varying,
-)
-from srlib.models.domains import REAL, Domain
+from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
+from srlib.models.domains import REAL
 from srlib.models.model import Model
 from srlib.models.sphere import Directional, frame_at
+from srlib.reading.parameters import as_vector, read_direction, read_values
+from srlib.reading.samples import read_known, varying
+from srlib.reading.tables import MAX_ROWS, as_numbers, as_table, by_row, refuse_rows
 from srlib.scores import Hyvarinen, Score, Tsallis, check_score
 
 
@@ -70,11 +62,8 @@ def specify(
         domains = dict.fromkeys(columns, REAL) | domains
     held = read_values("fixed", fixed, domains)
     if X is not None and columns is not None:
-        if given := [j for j, name in enumerate(columns) if name in held]:
-            shift = X[:, given] @ [held.pop(columns[j]) for j in given]
-            offset = shift if offset is None else offset + shift
-            X, columns = np.delete(X, given, axis=1), np.delete(columns, given).tolist()
-        design = Design.of(columns, X, offset)
+        coefficients = {name: held.pop(name) for name in columns if name in held}
+        design = Design.of(columns, X, offset, coefficients)
     known = read_known(model) if known is None else known
     problem = Problem(model, score, x, design, held, known=known).scored_by(score)
     if not problem.names:
@@ -110,7 +99,7 @@ def specify_at(
         raise InferenceError(f"theta and fixed give {listing(clash)} different values. Drop one.")
     if missing := [name for name in problem.names if name not in given]:
         raise InferenceError(f"theta needs a value for {listing(missing)}.")
-    named = as_vector(read_values("theta", given, free_domains(problem)), problem.names)
+    named = as_vector(read_values("theta", given, problem.domains), problem.names)
     return problem, problem.from_named(named)
 
 
@@ -130,18 +119,20 @@ def turned(model: Directional, theta: Any, fixed: Any) -> tuple[dict, dict, np.n
     )
 
 
-def free_domains(problem: Problem) -> dict[str, Domain]:
-    """The domain of each free parameter, by name."""
-    return dict(zip(problem.names, problem.chart.domains, strict=True))
-
-
 def read_start(problem: Problem, start: Any) -> Start:
     """Read a dict of values, "likelihood", or None for the high-breakdown start."""
     if start is None:
         return None
     if not isinstance(start, str):
-        return as_vector(read_values("start", start, free_domains(problem)), problem.names)
+        return as_vector(read_values("start", start, problem.domains), problem.names)
     check_choice("start, unless it is a dict or None,", start, ["likelihood"])
     if not problem.family.normalised:
         raise InferenceError("An unnormalised model has no likelihood to start from. Omit start=.")
     return start
+
+
+def read_n(n: int | None, design: Any) -> int:
+    """The sample size, which a design gives by itself."""
+    if (n is None) == (design is None):
+        raise InferenceError("Give either n, the number of rows, or a design, but not both.")
+    return 1 if n is None else check_count("n", n, 1, MAX_ROWS)

@@ -10,29 +10,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 
-from srlib.errors import InferenceError, check_choice
 from srlib.models.domains import Domain
+from srlib.results.figures import ShownOnce, panels
 
 _MOST = 8
-
-
-class ShownOnce(Figure):
-    """A figure that a notebook does not show twice when it is the value of a cell."""
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        plt.close(self)
-        return {}
 
 
 def plot_posterior(
     values: np.ndarray, known: Sequence[str], domains: Sequence[Domain], names: Any
 ) -> Figure:
     """Marginals on the diagonal, pairs below it, and traces in the last column."""
-    names = known[:_MOST] if names is None else names
-    names = [names] if np.ndim(names) == 0 else list(names)
-    if not 0 < len(names) <= _MOST:
-        raise InferenceError(f"Choose 1 to {_MOST} parameters to plot, not {len(names)}.")
-    chosen = [known.index(check_choice("Each of names", name, known)) for name in names]
+    names = panels(names, known, _MOST)
+    chosen = [known.index(name) for name in names]
     chains, domains = values[chosen], [domains[j] for j in chosen]
     k, flat = len(names), chains.reshape(len(names), -1)
     spans = np.quantile(flat, [0.001, 0.999], axis=1).T

@@ -5,47 +5,43 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from srlib.bayes.importance import prepare
-from srlib.bayes.points import fitted_of, read_array
-from srlib.bayes.posterior import mean_of, title_of
+from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.errors import InferenceError, Seed, check_number, check_rng, listing
 from srlib.models.domains import Domain
-from srlib.report import Summary
-
-if TYPE_CHECKING:
-    from srlib.results import Fit
+from srlib.reading.parameters import read_array
+from srlib.results.fit import Fit
+from srlib.results.posterior import mean_of, title_of
+from srlib.results.report import Summarised, Summary
+from srlib.theory.setting import fitted_of
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _TOLERANCE = 1e-12  # of the total mass, for each panel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ExactPosterior:
+class ExactPosterior(Summarised):
     """A posterior of one parameter with no Monte Carlo error, as `exact_posterior` returns it.
 
     Examples
     --------
     >>> import srlib as sr
-    >>> post = sr.exact_posterior(sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore()))
+    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+    >>> post = sr.exact_posterior(fit)
     >>> round(post.mean, 8), round(post.sd**2 * 12, 8)
     (0.5, 1.0)
+    >>> post.region.columns.tolist(), post.notes
+    (['lower', 'upper'], ())
     """
 
     _target: Target
     _edges: np.ndarray  # of the panels, in the unconstrained coordinate
     _log_scale: float
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @property
     def _names(self) -> list[str]:
@@ -84,17 +80,44 @@ class ExactPosterior:
 
     @np.errstate(all="ignore")
     def pdf(self, x: Any) -> Any:
-        """The density; zero outside the region and on an edge of the parameter space."""
+        """The density; zero outside the region and on an edge of the parameter space.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> post = sr.exact_posterior(fit)
+        >>> post.pdf([0.25, 0.5]).round(4)
+        array([1.5061, 1.3443])
+        """
         point = self._domain.wrap(self._point(x), self._target.box.mean())
         height = self._height(point) / self._below[-1]
         return np.where(height > 0, height / self._domain.slope(point), 0.0)[()]
 
     def cdf(self, x: Any) -> Any:
-        """The probability below ``x``. For an angle it counts from the region's lower end."""
+        """The probability below ``x``. For an angle it counts from the region's lower end.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> post = sr.exact_posterior(fit)
+        >>> round(float(post.cdf(0.5)), 4)
+        0.5768
+        """
         return self._share_below(self._point(x))[()]
 
     def ppf(self, q: Any) -> Any:
-        """The quantiles of probabilities ``q``."""
+        """The quantiles of probabilities ``q``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> post = sr.exact_posterior(fit)
+        >>> post.ppf([0.1, 0.9]).round(4)
+        array([0.1837, 0.8871])
+        """
         q = read_array("q", q)
         if ((q < 0) | (q > 1)).any():
             raise InferenceError("q must hold probabilities, from 0 to 1.")
@@ -131,12 +154,32 @@ class ExactPosterior:
         return self._target.prior.notes
 
     def interval(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The equal-tailed credible interval of probability 1 - ``alpha``."""
+        """The equal-tailed credible interval of probability 1 - ``alpha``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> post = sr.exact_posterior(fit)
+        >>> post.interval().round(4)
+               lower   upper
+        rate  0.1031  1.2041
+        """
         tail = check_number("alpha", alpha, 0, 1) / 2
         return pd.DataFrame([self.ppf([tail, 1 - tail])], self._names, ["lower", "upper"])
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The mean, the standard deviation, the median and an interval."""
+        """The mean, the standard deviation, the median and an interval.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> post = sr.exact_posterior(fit)
+        >>> post.summary().table.round(3)
+              mean     sd  median  lower  upper
+        rate   0.5  0.289   0.446  0.103  1.204
+        """
         table = pd.DataFrame(
             {"mean": self.mean, "sd": self.sd, "median": self.ppf(0.5)}, self._names
         )
@@ -163,8 +206,8 @@ def exact_posterior(
     --------
     >>> import srlib as sr
     >>> wind = sr.datasets.wind()["radians"]
-    >>> model, score = sr.VonMises(), sr.Hyvarinen()
-    >>> fit = sr.fit(model, wind, score=score, fixed={"mu": 0}, information="expected")
+    >>> options = {"fixed": {"mu": 0}, "information": "expected"}
+    >>> fit = sr.fit(sr.VonMises(), wind, score=sr.Hyvarinen(), **options)
     >>> sr.exact_posterior(fit, prior="godambe").interval().round(2)
            lower  upper
     kappa   1.96   2.74

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 
@@ -18,7 +19,8 @@ class Summary:
     Examples
     --------
     >>> import srlib as sr
-    >>> sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).summary().table.index.tolist()
+    >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+    >>> fit.summary().table.index.tolist()
     ['mu', 'sigma']
     """
 
@@ -40,6 +42,18 @@ class Summary:
         """Show each row to the digits that its own uncertainty supports."""
         rows = {name: _format_row(row) for name, row in self.table.iterrows()}
         return pd.DataFrame.from_dict(rows, orient="index")
+
+
+class Summarised:
+    """A result that shows itself as its `Summary`."""
+
+    summary: Callable[..., Summary]
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def as_text(html: str) -> str:

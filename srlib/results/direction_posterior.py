@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import stats
 
 from srlib.bayes.diagnostics import diagnose
-from srlib.bayes.posterior import Posterior
 from srlib.errors import InferenceError, check_choice, check_names, listing
 from srlib.models.sphere import Directional, from_chart, heights, log_area, to_chart
-from srlib.results import Fit
+from srlib.results.fit import Fit
+from srlib.results.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)

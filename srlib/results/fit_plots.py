@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from srlib.bayes.plots import ShownOnce
-from srlib.errors import InferenceError, check_choice
+from srlib.results.figures import ShownOnce, panels
 
 _LABELS, _POINTS, _PANELS = 10, 5000, 12
 
@@ -24,21 +23,21 @@ def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
     normal = ndtri((residual.argsort().argsort() + 0.5) / n)
     first = rows.get("predictor", pd.Series(np.arange(n), name="position"))
     regression = "leverage" in rows
-    panels = [
+    views = [
         (first, residual, "linear predictor" if regression else "position", "quantile residual"),
         (normal, residual, "normal quantile", "quantile residual"),
         (np.arange(n), rows["weight"], "position", "weight"),
     ]
     if regression:
-        panels.append((rows["leverage"], residual, "leverage", "quantile residual"))
+        views.append((rows["leverage"], residual, "leverage", "quantile residual"))
     else:
-        panels.append((rows["influence"], residual, "influence", "quantile residual"))
+        views.append((rows["influence"], residual, "influence", "quantile residual"))
     worst = np.argsort(-np.abs(residual), kind="stable")
     # Every extreme row is drawn; in a long table the rest are thinned evenly.
     drawn = np.union1d(worst[:_POINTS], np.arange(0, n, max(n // _POINTS, 1)))
     labelled = worst[outlying[worst]][:_LABELS]
     figure, axes = plt.subplots(2, 2, figsize=(7, 5.6), layout="constrained", FigureClass=ShownOnce)
-    for ax, (x, y, xlabel, ylabel) in zip(axes.flat, panels, strict=True):
+    for ax, (x, y, xlabel, ylabel) in zip(axes.flat, views, strict=True):
         x, y = np.asarray(x), np.asarray(y)
         for chosen, colour in ((~outlying[drawn], "C0"), (outlying[drawn], "C1")):
             size = 16 if n < 500 else 4
@@ -52,7 +51,7 @@ def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
             _scale_residuals(ax, residual)
     axes[0, 1].plot(np.sort(normal[drawn]), np.sort(normal[drawn]), color="0.5", linewidth=0.8)
     figure.draw_without_rendering()
-    for ax, (x, y, _, _) in zip(axes.flat, panels, strict=True):
+    for ax, (x, y, _, _) in zip(axes.flat, views, strict=True):
         _label(ax, np.c_[x, y][labelled], rows.index[labelled])
     return figure
 
@@ -89,11 +88,8 @@ def _label(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
 
 def plot_monitor(table: pd.DataFrame, names: Any) -> Figure:
     """One panel for each parameter of a `Monitor`."""
-    known = list(table.columns.get_level_values(0).unique())
-    names = known[:_PANELS] if names is None else [names] if isinstance(names, str) else list(names)
-    if not 0 < len(names) <= _PANELS:
-        raise InferenceError(f"Choose 1 to {_PANELS} parameters to plot, not {len(names)}.")
-    parts = [table[check_choice("Each of names", name, known)].sort_index() for name in names]
+    names = panels(names, list(table.columns.get_level_values(0).unique()), _PANELS)
+    parts = [table[name].sort_index() for name in names]
     width = 2 if len(names) == 4 else min(len(names), 3)
     height = -(-len(names) // width)
     figure = plt.figure(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,11 @@ from scipy.special import chndtr, chndtrinc, ndtr, ndtri
 
 from srlib.errors import InferenceError, Seed, check_choice, check_names, check_number, listing
 from srlib.inference.hypotheses import Test
-from srlib.inputs import read_direction, read_values
 from srlib.models.model import Model
 from srlib.models.sphere import Directional, frame_at, from_chart, median_direction, to_chart
-from srlib.results import Fit
-
-if TYPE_CHECKING:
-    from srlib.bayes.posterior import Posterior
+from srlib.reading.parameters import read_direction, read_names, read_values
+from srlib.results.fit import Fit
+from srlib.results.posterior import Posterior
 
 Refit = Callable[..., Fit]
 """``refit(rows, fixed, start)`` fits the charted model to rows given in some frame."""
@@ -112,9 +110,8 @@ class DirectionFit(Fit):
         rng: Seed = 0,
     ) -> pd.DataFrame:
         """See `Fit.conf_int`. A component's interval is the cosine of one for an angle."""
-        names = self._names if names is None else [names] if isinstance(names, str) else names
         z, rows = -ndtri(check_number("alpha", alpha, 0, 1) / 2), {}
-        for name in (check_choice("Each of names", name, self._names) for name in names):
+        for name in read_names(names, self._names):
             if name == "kappa":
                 rows[name] = self._inner.conf_int(alpha, method=method, names=name, rng=rng).iloc[0]
                 continue
@@ -183,7 +180,7 @@ class DirectionFit(Fit):
         A function is a density in ``kappa`` and in area on the sphere. Dicts may name only
         ``kappa``.
         """
-        from srlib.bayes.directions import direction_posterior
+        from srlib.results.direction_posterior import direction_posterior
 
         for what in ("prior", "bounds", "coordinates"):
             if hasattr(options.get(what), "items"):

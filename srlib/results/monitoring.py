@@ -15,7 +15,7 @@ from srlib.engine.fitted import Fitted
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status, minimise
 from srlib.errors import InferenceError, check_number, listing
-from srlib.report import as_text
+from srlib.results.report import as_text
 from srlib.scores import MAX_GAMMA, Tsallis
 
 if TYPE_CHECKING:
@@ -37,8 +37,17 @@ class Monitor(pd.DataFrame):
     """
 
     def plot(self, names: Sequence[str] | str | None = None) -> Figure:  # type: ignore[override]
-        """Draw each estimate and its interval against gamma, for up to twelve parameters."""
-        from srlib.plots import plot_monitor
+        """Draw each estimate and its interval against gamma, for up to twelve parameters.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+        >>> figure = fit.monitor().plot("Year")
+        >>> figure.axes[0].get_title()
+        'Year'
+        """
+        from srlib.results.fit_plots import plot_monitor
 
         return plot_monitor(self, names)
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.engine import efficiency, moments
-from srlib.errors import InferenceError, check_choice, check_count
+from srlib.engine.linalg import transformed
+from srlib.errors import InferenceError, check_choice
 from srlib.inference.cumulants import INDICES, Cumulants
-from srlib.inputs import MAX_ROWS, read_sample
 from srlib.models.model import Model
-from srlib.scores import Score, check_score
-from srlib.specification import specify_at
+from srlib.reading.samples import read_sample
+from srlib.reading.specification import read_n
+from srlib.scores import Score
+from srlib.theory.setting import at_theta, check_determined
 
 _MAX_ENTRIES = 10**6
 
@@ -29,9 +30,12 @@ class HigherOrder:
     Examples
     --------
     >>> import srlib as sr
-    >>> terms = sr.higher_order(sr.Normal(), sr.LogScore(), {"mu": 0, "sigma": 1}, n=10)
-    >>> terms.bias.round(6).abs().to_dict()
-    {'mu': 0.0, 'sigma': 0.075}
+    >>> model, score = sr.Exponential(), sr.LogScore()
+    >>> terms = sr.higher_order(model, score, {"rate": 1}, n=4)
+    >>> terms.bias.round(6).to_dict()
+    {'rate': 0.25}
+    >>> round(terms.R, 6), round(terms.mean_ratio, 6)
+    (0.041667, 1.041667)
     """
 
     _cumulants: Cumulants
@@ -49,6 +53,14 @@ class HigherOrder:
         With s the gradient and H, H3 the centred second and third derivatives, the names are
         ``"K"``, ``"J"``, ``"n3"`` (E s_rst), ``"n4"``, ``"k21"`` (E H s), ``"k111"``, ``"k22"``,
         ``"k211"`` and ``"k31"`` (E H3 s).
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> model, score = sr.Exponential(), sr.LogScore()
+        >>> terms = sr.higher_order(model, score, {"rate": 1}, n=4)
+        >>> terms.array("k111").round(6)
+        array([[[-8.]]])
         """
         problem, count = self._cumulants.problem, INDICES[check_choice("name", name, INDICES)]
         if len(problem.names) ** count > _MAX_ENTRIES:
@@ -56,10 +68,7 @@ class HigherOrder:
                 f"{name} would have over {_MAX_ENTRIES:,} entries. Use bias, R, root() and "
                 "expand(), which never form it."
             )
-        array, forth = self._cumulants.whole(name)[0], np.linalg.inv(problem.back)
-        for _ in range(count):
-            array = np.tensordot(array, forth, (0, 0))
-        return array
+        return transformed(self._cumulants.whole(name)[0], np.linalg.inv(problem.back))
 
     @property
     def bias(self) -> pd.Series:
@@ -78,7 +87,16 @@ class HigherOrder:
         return self._theta.shape[1] / float(self._cumulants.sandwich.weight[0]) + self.R
 
     def root(self, interest: str) -> pd.Series:
-        """``mu1``, ``m``, ``v``, ``R``, ``kappa3`` and ``rho3`` of one parameter's profile root."""
+        """``mu1``, ``m``, ``v``, ``R``, ``kappa3`` and ``rho3`` of one parameter's profile root.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> model, score = sr.Exponential(), sr.LogScore()
+        >>> terms = sr.higher_order(model, score, {"rate": 1}, n=4)
+        >>> terms.root("rate")[["m", "v"]].round(4).to_dict()
+        {'m': 0.1667, 'v': 0.0139}
+        """
         problem = self._cumulants.problem
         j = problem.names.index(check_choice("interest", interest, problem.names))
         terms = self._cumulants.root(problem.back[[j]])
@@ -91,6 +109,14 @@ class HigherOrder:
         Each has three terms, in rows 1 to 3, that fall by a factor √n in turn: ``"estimate"`` for
         the estimate less theta (17), ``"ratio"`` for W (23), and ``"root"`` for the vector w with
         W = w'K⁻¹w (27).
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> model, score = sr.Exponential(), sr.LogScore()
+        >>> terms = sr.higher_order(model, score, {"rate": 1}, n=4)
+        >>> terms.expand([0.5, 1, 1, 2])["ratio"].round(5).tolist()
+        [0.0625, -0.00521, 0.00049]
         """
         cumulants, problem = self._cumulants, self._cumulants.problem
         rows = read_sample(problem.family, x, {})[0]
@@ -145,24 +171,12 @@ def higher_order(
     The Bartlett factor of the exponential likelihood is 1 + 1 / (6 n).
 
     >>> import srlib as sr
-    >>> round(sr.higher_order(sr.Exponential(), sr.LogScore(), {"rate": 3}, n=10).mean_ratio, 6)
+    >>> model, score = sr.Exponential(), sr.LogScore()
+    >>> round(sr.higher_order(model, score, {"rate": 3}, n=10).mean_ratio, 6)
     1.016667
     """
-    problem, point = specify_at(model, check_score(score), theta, fixed, design, read_n(n, design))
-    problem = efficiency.tuned(problem, point)
-    moments.check_defined(problem, point)
+    problem, point = at_theta(model, score, theta, fixed, design, read_n(n, design))
     with np.errstate(all="ignore"):
         cumulants = Cumulants(problem, point)
-    if not np.isfinite(cumulants.sandwich.V).all():
-        raise InferenceError(
-            f"{score} does not determine every parameter of {model.name} at this theta. Hold one "
-            "with fixed=, or use another score."
-        )
+    check_determined(problem, cumulants.sandwich)
     return HigherOrder(cumulants, point)
-
-
-def read_n(n: int | None, design: Any) -> int:
-    """The sample size, which a design gives by itself."""
-    if (n is None) == (design is None):
-        raise InferenceError("Give either n, the number of rows, or a design, but not both.")
-    return 1 if n is None else check_count("n", n, 1, MAX_ROWS)

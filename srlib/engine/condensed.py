@@ -1,0 +1,61 @@
+"""A few points that stand for a whole sample, when the loss is quadratic in the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from srlib.derivatives import Derivatives
+from srlib.engine.loss import Loss, total
+from srlib.models.model import Values
+
+
+class Condensed(NamedTuple):
+    """For each term of ``loss``: its columns (batch, points), and the rows that each point holds.
+
+    A quadratic sees d columns only through their mean and covariance, which 2d points match.
+    """
+
+    loss: Loss
+    parts: list[tuple[list[np.ndarray], float]]
+
+    @classmethod
+    def of(cls, loss: Loss, x: np.ndarray) -> Condensed:
+        """Condense each sample of ``x``."""
+        parts = []
+        for term in loss.terms:
+            rows = x[..., np.array(term.blocks)] if term.blocks else x
+            rows = rows.reshape(len(x), -1, d := len(term.model.x))
+            mean = rows.mean(axis=1, keepdims=True)
+            root = np.linalg.qr(rows - mean, mode="r")
+            arms = np.concatenate([root, np.negative(root)], axis=1)
+            points = mean + arms * np.sqrt(arms.shape[1] / 2 / rows.shape[1])
+            parts.append(([points[..., j] for j in range(d)], rows.shape[1] / arms.shape[1]))
+        return cls(loss, parts)
+
+    def take(self, batch: slice | np.ndarray) -> Condensed:
+        """Some samples of the batch."""
+        parts = [([c if len(c) == 1 else c[batch] for c in at], count) for at, count in self.parts]
+        return Condensed(self.loss, parts)
+
+    def sums(self, values: Values, names: tuple[str, ...] = (), order: int = 0) -> Derivatives:
+        """The total score and its derivatives in ``names``, each broadcasting to (batch,)."""
+        result: Derivatives = {}
+        for points, count, derivatives in self._terms(values, names, order):
+            for index, part in derivatives.items():
+                result[index] = result.get(index, 0) + count * total(part, points)
+        return result
+
+    def size(self, values: Values) -> np.ndarray:
+        """The sum of the points' magnitudes, which sets the rounding error of the total."""
+        sizes = [count * total(np.abs(d[()]), points) for points, count, d in self._terms(values)]
+        return np.sum(sizes, axis=0)
+
+    def _terms(
+        self, values: Values, names: tuple[str, ...] = (), order: int = 0
+    ) -> Iterator[tuple[int, float, Derivatives]]:
+        for term, (at, count) in zip(self.loss.terms, self.parts, strict=True):
+            derivatives = self.loss.evaluate(term, term.pointwise, at, values, names, order)
+            yield at[0].shape[-1], count, derivatives

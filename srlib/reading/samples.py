@@ -1,0 +1,140 @@
+"""Read observations, and refuse those that the model cannot produce."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from srlib.errors import (
+    InferenceError,
+    listing,
+)
+from srlib.models.model import Model
+from srlib.models.sphere import UNIT_SLACK
+from srlib.reading.tables import as_numbers, as_table, by_row, refuse_rows
+
+MAX_COUNT = 1e10
+
+
+def check_support(
+    what: str, model: Model, x: np.ndarray, index: pd.Index, known: Mapping[str, np.ndarray]
+) -> None:
+    """Refuse observations that the model cannot produce."""
+    support = model.support
+    refuse_rows(~np.isfinite(x), index, f"{what} is not finite in {{rows}}. Correct or drop them.")
+    if support.period:
+        unit = "degrees: use VonMises(degrees=True), or np.radians" if support.period < 7 else ""
+        refuse_rows(
+            np.abs(x) > 2 * support.period,
+            index,
+            f"{what} is more than two full turns in {{rows}}. Perhaps the angles are in "
+            f"{unit or 'another unit: convert them'}.",
+        )
+    if support.sphere:
+        refuse_rows(
+            np.abs(np.linalg.norm(x, axis=1) - 1) > UNIT_SLACK,
+            index,
+            f"{what} is not a unit vector in {{rows}}. Turn angles into Cartesian components, or "
+            "divide each row by its length.",
+        )
+    if not support.edges:
+        return
+    refuse_rows(
+        ~support.contains(x),
+        index,
+        f"{what} is outside the support of {model.name} ({support}) in {{rows}}. Correct or drop "
+        f"them{', give counts and not shares,' * bool(known)} or choose another model.",
+    )
+    if support.whole:
+        refuse_rows(
+            x > MAX_COUNT,
+            index,
+            f"{what} is above {MAX_COUNT:g} in {{rows}}, the largest count that srlib takes. "
+            "Correct or drop them, or use a continuous model such as Gamma().",
+        )
+    doubtful = np.ones(len(x), bool) if known else (x == support.low) | (x == support.high)
+    if doubtful.any() and not model.dim:
+        # A density may vanish or blow up on an edge for some parameters, so try two values.
+        for point in (-0.7, 0.7):
+            at = {name: d.from_line(np.float64(point)) for name, d in model.params.items()}
+            cause = f"is more than {listing(known)} allows" if known else "is on the support's edge"
+            refuse_rows(
+                doubtful & ~np.isfinite(model.logpdf(x, {**at, **known})),
+                index,
+                f"{what} {cause} in {{rows}}, which is outside the support of {model.name}. "
+                f"Correct or drop them, or change {listing(known) or 'the model'}.",
+            )
+
+
+class Sample(NamedTuple):
+    """The complete rows, their other inputs and their labels, and the number of incomplete ones."""
+
+    x: np.ndarray
+    known: dict[str, np.ndarray]
+    extras: dict[str, pd.Series]
+    labels: pd.Index
+    dropped: int
+
+
+def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
+    """Read independent rows. ``extras`` are other inputs, each with one value for each row."""
+    table = as_table("x", data)
+    if named := [what for what, given in extras.items() if isinstance(given, str)]:
+        raise InferenceError(
+            f"Only regress() looks columns up by name. Give fit() the values of {named[0]}, one "
+            "for each row."
+        )
+    if table.shape[1] != (model.dim or 1):
+        raise InferenceError(
+            f"{model.name} takes {model.dim or 1} value{'s' * bool(model.dim)} in each row, and x "
+            f"has {table.shape[1]}. Select the columns to use, or reshape the data."
+        )
+    single = table.shape[1] == 1
+    x = np.stack(
+        [as_numbers("x" if single else f"Column {name!r} of x", c) for name, c in table.items()], 1
+    )
+    if not isinstance(data, pd.Series | pd.DataFrame):  # rows without labels match by position
+        extras = {what: getattr(given, "array", given) for what, given in extras.items()}
+    others = {what: by_row(what, v, table) for what, v in extras.items() if v is not None}
+    complete = ~np.isnan(x).any(axis=1)
+    for column in others.values():
+        complete &= column.notna().to_numpy()
+    if not complete.any():
+        raise InferenceError("Every row of x has a missing value, so there is nothing to fit.")
+    x, index = x[complete] if model.dim else x[complete, 0], table.index[complete]
+    kept = {what: column[complete] for what, column in others.items()}
+    known = read_known(model, kept)
+    check_support("x", model, x, index, known)
+    if model.support.sphere:
+        x /= np.linalg.norm(x, axis=1, keepdims=True)
+    return Sample(x, known, kept, index, int((~complete).sum()))
+
+
+def read_known(
+    model: Model, columns: Mapping[str, pd.Series] | None = None
+) -> dict[str, np.ndarray]:
+    """A model's known quantities, each of shape (n,) or (1,). ``columns`` has those by row."""
+    known = {}
+    for name, given in model.known.items():
+        if isinstance(given, Real):
+            column = pd.Series([given])
+        elif columns is None or name not in columns:
+            raise InferenceError(f"Without data, {name} must be a number or a column of design.")
+        else:
+            column = columns[name]
+        known[name] = as_numbers(name, column).copy()
+        refuse_rows(
+            ~model.known_domain.contains(known[name]),
+            column.index,
+            f"{name} is outside {model.known_domain} in {{rows}}. Correct or drop them.",
+        )
+    return known
+
+
+def varying(model: Model) -> dict[str, Any]:
+    """Those of a model's known quantities that differ from row to row."""
+    return {name: given for name, given in model.known.items() if not isinstance(given, Real)}

@@ -1,0 +1,126 @@
+"""Read columns from users' arrays and tables, or say how the table was misread."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from srlib.errors import (
+    InferenceError,
+    check_choice,
+    listing,
+    rows_named,
+)
+
+MAX_ROWS = 50_000_000
+
+
+def as_table(what: str, data: Any) -> pd.DataFrame:
+    """View a list, array, Series, dict or DataFrame as a DataFrame."""
+    try:
+        table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InferenceError(
+            f"{what} must be a list, an array, a Series or a DataFrame with rows of one length, "
+            f"not this {type(data).__name__}: {error}"
+        ) from None
+    if not 0 < len(table) <= MAX_ROWS:
+        raise InferenceError(f"{what} has {len(table):,} rows; srlib takes 1 to {MAX_ROWS:,}.")
+    return table
+
+
+def column_of(table: pd.DataFrame, name: str, what: str) -> pd.Series:
+    """The one column called ``name``."""
+    if name not in table.columns:
+        if cause := _misread(table, name):
+            raise InferenceError(
+                f"The data have no column {name!r}, only {listing(table.columns)}. {cause}"
+            )
+        check_choice(what, name, list(table.columns))
+    if not isinstance(column := table[name], pd.Series):
+        raise InferenceError(f"Several columns are called {name!r}. Give them different names.")
+    return column
+
+
+def _misread(table: pd.DataFrame, name: str) -> str | None:
+    """How a file may have been read so that the column ``name`` was lost, and the cure."""
+    headers, again = [str(header) for header in table.columns], "Read the file again with"
+    if any(header.strip().strip("\ufeff\"'") == name for header in headers if header != name):
+        return "Spaces or marks surround that name. Remove them with data.columns.str.strip()."
+    for separator in (";", "\t", "|", ",", " "):
+        if any(name in map(str.strip, header.split(separator)) for header in headers) and (
+            len(headers) == 1 or separator in ";\t|"
+        ):
+            hint = ', and decimal="," if its numbers have decimal commas' * (separator == ";")
+            return f"The columns were not split. {again} sep={separator!r}{hint}."
+    top = table.head(20)
+    for row, (label, cells) in enumerate(zip(top.index, top.to_numpy(), strict=True), 1):
+        cells = [*(label if isinstance(label, tuple) else [label]), *cells]
+        if any(name in map(str.strip, re.split(r"[;\t|,]", str(cell))) for cell in cells):
+            return (
+                f"That name stands among the values, so a title was read as the header. {again} "
+                f"header={row}, or with skiprows= the number of lines above the names."
+            )
+    if name in table.index.names:
+        return "That name belongs to the index. Make it a column with data.reset_index()."
+    if pd.to_numeric(pd.Series(headers), errors="coerce").notna().all():
+        return f"The table has no names. Set data.columns, or {again.lower()} names=."
+    return None
+
+
+def by_row(what: str, given: Any, table: pd.DataFrame) -> pd.Series:
+    """Read a column's name, or one value for each row of ``table``."""
+    if isinstance(given, str):
+        return column_of(table, given, what)
+    if np.ndim(given) != 1 or len(given) != len(table):
+        raise InferenceError(
+            f"{what} must name a column or hold one value for each of the {len(table):,} rows."
+        )
+    if isinstance(given, pd.Series) and not given.index.equals(table.index):
+        if not (
+            table.index.is_unique and given.index.is_unique and table.index.isin(given.index).all()
+        ):
+            raise InferenceError(
+                f"The index of {what} differs from the data's. Align them, or pass an array."
+            )
+        return given.reindex(table.index)
+    return pd.Series(given, index=table.index)
+
+
+def as_numbers(what: str, column: pd.Series) -> np.ndarray:
+    """Read a column as floats, with NaN where it is missing."""
+    if column.dtype == object:
+        column = column.infer_objects()
+    kind = "floating" if column.dtype.kind in "biuf" else pd.api.types.infer_dtype(column)
+    if kind not in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
+        raise InferenceError(not_numbers(what, column))
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def not_numbers(what: str, column: pd.Series) -> str:
+    """Say what a column holds in place of numbers, and how to convert it."""
+    present = column.dropna()
+    if column.dtype.kind in "mMc":
+        return f"{what} holds {column.dtype} values. Convert them to real numbers first."
+    odd = present[pd.to_numeric(present.astype(str), errors="coerce").isna().to_numpy()]
+    if odd.empty:
+        return f"{what} holds numbers stored as text or categories. Convert it with pd.to_numeric."
+    if len(labels := present.unique()) == 2 and len(odd) == len(present):
+        return (
+            f"{what} holds the labels {listing(labels)}. Code them as 0 and 1, for example by "
+            f"comparing the column with {listing(labels[:1])}."
+        )
+    return (
+        f"{what} holds text, such as {listing(odd.iloc[:3])} in rows {listing(odd.index[:3])}. If "
+        'these are numbers, read the file again with decimal=",", thousands= or na_values=.'
+    )
+
+
+def refuse_rows(bad: np.ndarray, index: pd.Index, complaint: str) -> None:
+    """Raise ``complaint`` if any row is ``bad``; ``{rows}`` in it stands for their labels."""
+    if bad.any():
+        labels = index[bad.reshape(len(index), -1).any(axis=1)]
+        raise InferenceError(complaint.replace("{rows}", rows_named(labels)))

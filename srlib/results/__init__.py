@@ -1,0 +1,1 @@
+"""What users get back: fits, posteriors, predictions, summaries and pictures."""

@@ -1,0 +1,1 @@
+"""The quantities in the book's derivations, for users who want to check or extend them."""

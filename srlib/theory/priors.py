@@ -1,0 +1,140 @@
+"""Objective priors and their gradients at given parameters, with no data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from srlib.bayes.chi_square import (
+    SINGULAR,
+    curl_of,
+    gradient_field,
+    maximisers_at,
+    term_a,
+)
+from srlib.bayes.priors import read_prior
+from srlib.engine import moments
+from srlib.errors import InferenceError
+from srlib.models.model import Model
+from srlib.reading.parameters import read_arrays, stacked
+from srlib.reading.specification import check_model
+from srlib.reading.tables import as_table
+from srlib.scores import Score
+from srlib.theory.setting import at_theta
+
+
+def log_prior(
+    model: Model,
+    score: Score,
+    theta: Any,
+    *,
+    prior: Any = "reference",
+    fixed: Mapping[str, float] | None = None,
+    design: Any = None,
+    anchor: Mapping[str, float] | None = None,
+) -> Any:
+    """Evaluate, without data, the log of any prior that `Fit.posterior` takes.
+
+    ``theta`` is a DataFrame, or a dict of numbers and arrays that broadcast. The result is zero at
+    ``anchor``, by default the medians of ``theta``, and minus infinity outside the parameter space.
+    The anchor stands in for the estimate: each factor of ``"reference"`` holds the other
+    parameters there.
+
+    Examples
+    --------
+    >>> import numpy as np, srlib as sr
+    >>> theta = {"mu": 0, "sigma": [1, 2, 4]}
+    >>> logs = sr.log_prior(sr.Normal(), sr.Brier(), theta, prior="godambe")
+    >>> np.exp(logs).round(6)
+    array([4.  , 1.  , 0.25])
+    """
+    columns = [] if design is None else [str(name) for name in as_table("design", design).columns]
+    given = read_arrays(theta, [*columns, *check_model(model).params])
+    anchor = {name: np.median(v) for name, v in given.items()} if anchor is None else anchor
+    problem, centre = at_theta(model, score, anchor, fixed, design)
+    named = stacked(given, problem.names)
+    points = np.vstack([centre, problem.from_named(named.reshape(-1, len(problem.names)))])
+    heights = read_prior(problem, centre, prior).in_parameters(problem, points)
+    if not np.isfinite(heights[0]):
+        raise InferenceError("The prior is zero or undefined at the anchor. Give another anchor=.")
+    return (heights[1:] - heights[0]).reshape(named.shape[:-1])[()]
+
+
+@dataclass(frozen=True, eq=False)
+class ChiSquareGradient:
+    """The right side of (13) at one point, as `chi2_gradient` returns it.
+
+    Attributes
+    ----------
+    a
+        The term that holds the expected third derivatives of the score, with the principal root.
+    gradient
+        (2a + ∂ log det G + 2G div G⁻¹) / 4.
+    curl
+        The derivative of the row's gradient in the column's parameter, minus the reverse. A prior
+        with this gradient exists only if it is zero.
+    maximisers
+        For one parameter and no design, the log-gradients of the prior ``"(14)"`` and of the
+        priors that do maximise the criteria ``"(22)"`` and ``"(11)"``. The three agree for the
+        log score. Otherwise None.
+
+    Examples
+    --------
+    >>> import srlib as sr
+    >>> score = 4 * sr.LogScore()
+    >>> found = sr.chi2_gradient(sr.Exponential(), score, {"rate": 1})
+    >>> found.maximisers.round(6).abs().to_dict()
+    {'(14)': 0.0, '(22)': 0.25, '(11)': 1.0}
+    """
+
+    a: pd.Series
+    gradient: pd.Series
+    curl: pd.DataFrame
+    maximisers: pd.Series | None
+
+    def __repr__(self) -> str:
+        return repr(pd.concat([self.a, self.gradient, self.curl.add_prefix("curl with ")], axis=1))
+
+
+def chi2_gradient(
+    model: Model,
+    score: Score,
+    theta: Mapping[str, float],
+    *,
+    fixed: Mapping[str, float] | None = None,
+    design: Any = None,
+) -> ChiSquareGradient:
+    """Evaluate (13), the log-gradient of the χ² prior, with the arguments of `information`.
+
+    It changes with the scale of the score and with the parametrisation, unless C is the identity.
+
+    Examples
+    --------
+    >>> import srlib as sr
+    >>> theta = {"mu": 0, "sigma": 1}
+    >>> found = sr.chi2_gradient(sr.Normal(), sr.LogScore(), theta)
+    >>> round(float(found.gradient["sigma"]), 6)
+    -3.5
+    """
+    problem, point = at_theta(model, score, theta, fixed, design)
+    names, forth = problem.names, np.linalg.inv(problem.back)
+    a, gradient = (
+        term_a(problem, point, moments.expected(problem, point)),
+        gradient_field(problem, point),
+    )
+    if not np.isfinite(gradient).all():
+        raise InferenceError(SINGULAR)
+    maximisers = None
+    if len(names) == 1 and design is None:
+        values = [gradient.item(), *maximisers_at(problem, point, a.item())]
+        maximisers = pd.Series(values, ["(14)", "(22)", "(11)"])
+    return ChiSquareGradient(
+        pd.Series(a[0] @ forth, names, name="a"),
+        pd.Series(gradient[0] @ forth, names, name="gradient"),
+        pd.DataFrame(forth.T @ curl_of(problem, point)[0] @ forth, names, names),
+        maximisers,
+    )

@@ -11,6 +11,8 @@ from scipy import signal, stats
 import srlib as sr
 from srlib.bayes import sampler
 from srlib.bayes.diagnostics import diagnose
+from srlib.bayes.proposal import Mixture, StudentT
+from srlib.bayes.tuning import Proposal
 from tests.checks import standard_errors_off
 from tests.reference import DATA
 
@@ -235,3 +237,24 @@ def test_a_narrow_curved_ridge():
     chain = fit.posterior(prior="flat", rng=1).chain
     assert worst_tail(chain[..., 1], stats.norm(1, 1)) < 4
     assert worst_tail(chain[..., 0] + chain[..., 1] ** 2, stats.norm(1, 0.05)) < 4
+
+
+@pytest.mark.parametrize("corrected", [True, False])
+def test_a_ceiling_that_the_target_exceeds_leaves_the_law_exact(monkeypatch, corrected):
+    """Screening alone would give the smaller of target and ceiling, here too peaked a law."""
+    x = DATA["outlier10"]
+    fit = sr.fit(sr.Normal(), x, score=sr.LogScore(), fixed={"sigma": 1}, information="expected")
+
+    def narrow(target, pilot, least_ceiling=0):
+        mixture = Mixture((StudentT(np.zeros(1), np.full((1, 1), 0.2), 3.0),), np.ones(1))
+        return Proposal(mixture, pilot.log_mass, 0.7, 2.0)
+
+    def uncorrected(self, model, state, propose=sampler.IndependenceMove.propose):
+        self._log_prob, self._log_weight = state.log_prob, np.full(len(state.coords), -np.inf)
+        return propose(self, model, state)
+
+    monkeypatch.setattr(sampler, "tune", narrow)
+    if not corrected:
+        monkeypatch.setattr(sampler.IndependenceMove, "propose", uncorrected)
+    chain = fit.posterior(rng=1).chain[..., 0]
+    assert (worst_tail(chain, stats.norm(x.mean(), len(x) ** -0.5)) < 4) == corrected

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, optimize, special, stats
 
 import srlib as sr
 from srlib.derivatives import compile_derivatives
@@ -123,3 +123,69 @@ UNNORMALISED = sr.Model(lambda x, t: -t * x**4, params={"t": "positive"}, normal
 def test_undefined_pairs_are_refused(model, theta, score, reason):
     with pytest.raises(sr.InferenceError, match=reason):
         sr.information(model, score, theta)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "law"),
+    [
+        (lambda z: -z - 2 * sp.log(1 + sp.exp(-z)), stats.logistic),
+        (lambda z: sp.log(sp.exp(-z) / (1 + sp.exp(-z)) ** 2), stats.logistic),
+        (lambda z: -sp.log(4 * sp.cosh(z / 2) ** 2), stats.logistic),
+        (lambda z: sp.log(sp.sech(z) / sp.pi), stats.hypsecant),
+    ],
+    ids=["sum", "ratio", "cosh", "sech"],
+)
+@pytest.mark.parametrize("wild", [-1e3, 1e3, -1e9])
+def test_a_wild_row_has_no_weight_where_an_exponential_stands_under_a_log(log_density, law, wild):
+    model = sr.Model(
+        lambda x, m, s: log_density((x - m) / s) - sp.log(s), params={"m": "real", "s": "positive"}
+    )
+    x = np.r_[law.rvs(size=30, random_state=0), wild]
+
+    def total(theta):
+        m, s = theta
+        integral = integrate.quad(lambda z: law.pdf(z) ** 1.25, -60, 60)[0] * s**-0.25
+        return 0.25 * len(x) * integral - 1.25 * (law.pdf(x[:-1], m, s) ** 0.25).sum()
+
+    fit = sr.fit(model, x, score=sr.Tsallis(1.25))
+    best = optimize.minimize(total, [0, 1], method="Nelder-Mead", options={"xatol": 1e-7}).x
+    assert_allclose(fit.params, best, atol=1e-5)
+    assert fit.weights.iloc[-1] < 1e-20
+
+
+def normal(z):
+    return sp.exp(-(z**2) / 2) / sp.sqrt(2 * sp.pi)
+
+
+@pytest.mark.parametrize(
+    ("density", "domain", "support", "exact"),
+    [
+        (
+            lambda x, a: normal(x) * (1 + sp.erf(a * x / sp.sqrt(2))),
+            "real", "real", lambda x: stats.skewnorm.logpdf(x, 0.4),
+        ),
+        (
+            lambda x, a: normal(x) * sp.erfc(-a * x / sp.sqrt(2)),
+            "real", "real", lambda x: stats.skewnorm.logpdf(x, 0.4),
+        ),
+        (
+            lambda x, a: a * normal(x - 1) + (1 - a) * normal(x + 1),
+            (0, 1), "real",
+            lambda x: np.logaddexp(*(np.log([[0.4], [0.6]]) + stats.norm.logpdf([x - 1, x + 1]))),
+        ),
+        (
+            lambda x, a: x * sp.exp(-(x**2 + a**2) / 2) * sp.besseli(0, a * x),
+            "positive", "positive", lambda x: np.log(x * special.i0e(0.4 * x)) - (x - 0.4) ** 2 / 2,
+        ),
+        (
+            lambda x, a: (1 + a * sp.exp(-x)) * sp.exp(-x) / (1 + a / 2),
+            (-1, 1), "positive", lambda x: np.log1p(0.4 * np.exp(-x)) - x - np.log(1.2),
+        ),
+    ],
+    ids=["erf", "erfc", "mixture", "bessel", "a term of either sign"],
+)  # fmt: skip
+def test_the_log_of_a_density_keeps_its_digits_far_out(density, domain, support, exact):
+    model = sr.Model(lambda x, a: sp.log(density(x, a)), params={"a": domain}, support=support)
+    x = np.array([-1e4, -30, -1, 0.1, 2, 30, 1e4])[3 * (support == "positive") :]
+    assert_allclose(model.logpdf(x, {"a": np.array(0.4)}), exact(x), rtol=1e-12)
+    assert np.isfinite(model.logpdf(x, {"a": np.array(-0.4 if domain == (-1, 1) else 0.9)})).all()

@@ -137,7 +137,10 @@ def _check_groups(groups: np.ndarray, information: str) -> None:
 
 
 def _why_singular(problem: Problem, information: str, groups: np.ndarray | None) -> str:
-    cure = "Hold a parameter with fixed=, or use a score that depends on all of them."
+    cure = (
+        "Hold a parameter with fixed=, or use a score that depends on all of them. If it is "
+        "singular at one point only, as where a skewness is zero, give a start= away from there."
+    )
     if groups is not None:
         cure = (
             f"It needs more groups than parameters, and there are {groups.max() + 1:,} groups for "

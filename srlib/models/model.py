@@ -155,7 +155,7 @@ class Model:
                 f"log_density does not depend on {listing(sorted(map(str, unused)))}. It must use "
                 "the data and every name in params."
             )
-        return without_overflow(expression)
+        return without_overflow(expression, {self.symbols[n]: d for n, d in self.params.items()})
 
     @cached_property
     def location(self) -> str | None:

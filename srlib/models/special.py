@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.polynomial import polynomial
-from scipy.special import expit, gammaln, ive, log_expit, poch
+from scipy.special import expit, gammaln, ive, log_expit, log_ndtr, poch
 
 _TERMS = 24
 
@@ -83,7 +83,7 @@ class Expit(sp.Function):
     """1 / (1 + exp(-u)), whose complement is ``Expit(-u)`` and so never cancels."""
 
     nargs, is_positive = 1, True
-    numeric = staticmethod(expit)
+    numeric = _imp_ = staticmethod(expit)  # SymPy's lambdify and evalf look for _imp_
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         """Differentiate."""
@@ -94,11 +94,22 @@ class LogExpit(sp.Function):
     """The logarithm of `Expit`."""
 
     nargs, is_real = 1, True
-    numeric = staticmethod(log_expit)
+    numeric = _imp_ = staticmethod(log_expit)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         """Differentiate."""
         return Expit(-self.args[0])
+
+
+class LogNdtr(sp.Function):
+    """The logarithm of the standard normal distribution function."""
+
+    nargs, is_real = 1, True
+    numeric = _imp_ = staticmethod(log_ndtr)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        """Differentiate."""
+        return sp.exp(-(self.args[0] ** 2) / 2 - self) / sp.sqrt(2 * sp.pi)
 
 
 class CappedExp(sp.Function):

@@ -20,6 +20,7 @@ sphinx:
       - jupyter_book
       - myst_nb
       - sphinx.ext.autodoc
+      - sphinx.ext.autosummary
       - sphinx.ext.napoleon
       - sphinx-mathjax-offline
       - sphinx_book_theme
@@ -33,6 +34,9 @@ sphinx:
     nitpicky: true
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
+    nb_merge_streams: true  # a cell's prints form one block, however they were flushed
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
     bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [book.css]
@@ -40,8 +44,19 @@ sphinx:
     html_show_copyright: false
     html_theme_options:
       navbar_persistent: []  # removes a second search bar
+    # The reference. In a docstring, `fit` becomes a link if srlib has that name.
+    default_role: autolink
+    autosummary_generate: false
+    add_module_names: false
+    autodoc_member_order: bysource
+    autodoc_preserve_defaults: true
+    toc_object_entries_show_parents: hide
+    napoleon_custom_sections: [[Attributes, params_style]]
+    copybutton_prompt_text: '>>> |\.\.\. '  # copy an example without its prompts and results
+    copybutton_prompt_is_regexp: true
     # These keep the nitpicky build quiet about numpydoc's informal types.
     autodoc_typehints: none
+    napoleon_attr_annotations: false
     napoleon_use_param: false
     napoleon_use_rtype: false
     nitpick_ignore_regex: [["py:class", "(pandas|numpy|matplotlib)\\..*"]]  # no inventories offline

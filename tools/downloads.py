@@ -13,12 +13,13 @@ import nbformat
 from bs4 import BeautifulSoup
 from jupyter_cache import get_cache
 from markdownify import MarkdownConverter
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from tools.cache import ROOT
 from tools.refresh import METADATA
 
 BOUNDARY = "\ue000"  # stands for a code cell in the prose; a private-use character
+CONTROL = "Run the notebook as far as this cell to get the interactive figure."
 FOLDS = {
     "hide-input": ["source_hidden"],
     "hide-output": ["outputs_hidden"],
@@ -72,7 +73,10 @@ class Prose(MarkdownConverter):
             return super().convert_a(el, text, parent_tags)
         if "#equation-" in address:  # the link tells the book's numbers from the papers'
             return f"[{text}]({address.replace('.html#', '.ipynb#')})"
-        return text  # the notebook travels without the other pages
+        # The notebook travels without the other pages, so italics must mark the title of one.
+        if el.select_one(".doc, .std-ref") and text[:1].isupper():
+            return f"*{text}*"
+        return text
 
     def convert_dt(self, el, text, parent_tags):
         return f"\n\n**{text.strip()}**\n\n"
@@ -125,6 +129,13 @@ def without_glue(source):
     return "\n".join(lines).strip()
 
 
+def as_opened(output):
+    """Replace an output that has a script, which Jupyter garbles until the notebook is trusted."""
+    if "<script" in output.get("data", {}).get("text/html", ""):
+        return new_output("display_data", {"text/plain": CONTROL})
+    return output
+
+
 def code_cell(cell, count):
     """Copy a cell with its outputs, folded in Jupyter as it is on the page."""
     folds = {fold: True for tag in cell.metadata.get("tags", []) for fold in FOLDS.get(tag, [])}
@@ -134,7 +145,7 @@ def code_cell(cell, count):
     return new_code_cell(
         without_glue(cell.source),
         execution_count=count,
-        outputs=cell.outputs,
+        outputs=[as_opened(output) for output in cell.outputs],
         metadata={"jupyter": folds} if folds else {},
     )
 

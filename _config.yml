@@ -28,6 +28,7 @@ sphinx:
       - sphinx_copybutton
       - sphinx_design
       - sphinx_external_toc
+      - sphinx_multitoc_numbering
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
     include_patterns: ["book/**"]  # or Sphinx would read .venv

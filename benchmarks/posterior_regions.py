@@ -1,12 +1,13 @@
 """Whether the default posterior exists, and depends on its region, where the paper's is improper.
 
-The settings are those of Figures 3 and 6 of Giummolè et al., with 200 samples each. Each sample is
+The settings are those of Figures 3 and 6 of Giummolè et al., and small normal samples under the
+default Tsallis score, with 200 samples each. Each sample is
 fitted with the default information and sampled by emcee with the default arguments. The region's
 half-widths are then tripled in the calibration's coordinates, and the 95% limits on both regions
 are found by the midpoint rule on one grid, which owes nothing to the search that chose the region.
 
 The table counts the samples that failed, whose estimate was on an edge (or, for rho, not positive),
-and in which a parameter took a proper prior. The largest move is that of any limit in any sample,
+and in which the reference prior was changed. The largest move is that of any limit in any sample,
 as a percentage of its interval's width; the promise is at most 2. An argument sets the number of
 samples.
 """
@@ -37,6 +38,8 @@ SETTINGS = {
     "von Mises, n = 10, κ = 1": directions(10, 1.0),
     "von Mises, n = 50, κ = 0.5": directions(50, 0.5),
     "pairwise, n = 10, q = 4, ρ = 0.1": clusters,
+    "normal, Tsallis, n = 5": lambda rng: sr.fit(sr.Normal(), rng.normal(size=5)),
+    "normal, Tsallis, n = 10": lambda rng: sr.fit(sr.Normal(), rng.normal(size=10)),
 }
 
 
@@ -79,7 +82,7 @@ def move_on_tripling(post):
 
 
 def study(key, fit_of, samples):
-    counts, moves = {"Samples": samples, "Failed": 0, "At an edge": 0, "Proper prior": 0}, []
+    counts, moves = {"Samples": samples, "Failed": 0, "At an edge": 0, "Prior changed": 0}, []
     for index in range(samples):
         rng = np.random.default_rng([key, index])
         try:
@@ -90,7 +93,7 @@ def study(key, fit_of, samples):
             counts["Failed"] += 1
             continue
         counts["At an edge"] += fit.at_boundary or fit.params.get("rho", 1) <= 0
-        counts["Proper prior"] += bool(post._target.prior.notes)
+        counts["Prior changed"] += bool(post._target.prior.notes)
         moves.append(move_on_tripling(post))
         if not moves[-1] <= 0.02:
             print(f"sample {index}: a limit moved by {moves[-1]:.1%}")

@@ -100,6 +100,12 @@ def test_every_option_runs(option, value):
     assert limits.loc["rate", "lower"] < 1 / x.mean() < limits.loc["rate", "upper"]
 
 
+def test_the_reference_has_every_public_name():
+    page = (BOOK / "reference" / "4-api.md").read_text("utf-8")
+    listed = re.findall(r"^\.\. auto\w+:: (?:srlib\.)?(\w+)", page, re.MULTILINE)
+    assert sorted(listed) == sorted(sr.__all__)
+
+
 def test_faults_are_caught():
     good = "{eq}`root-modified` {ref}`text <root>` {obj}`~srlib.Fit.test`"
     bad = "{eq}`root` {ref}`text <nowhere>` {obj}`x <srlib.Fit.nothing>` {obj}`srlib.engine`"

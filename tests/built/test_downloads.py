@@ -74,6 +74,12 @@ def test_a_download_keeps_the_numbers_the_citations_and_the_figures(downloads):
     assert prose.count("**Fig. ") == figures
 
 
+def test_no_download_stores_a_script(downloads):
+    for name, path in downloads.items():
+        cells = nbformat.read(path, as_version=4).cells
+        assert "<script" not in str([cell.get("outputs") for cell in cells]), name
+
+
 def printed(cells):
     return "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", []))
 

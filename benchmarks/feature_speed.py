@@ -36,6 +36,11 @@ def work(n):
     heavy, maxima = rng.standard_t(4, n), rng.gumbel(size=n)
     fit = sr.regress(f"y ~ {TERMS}", data)
 
+    single = sr.fit(sr.VonMises(), angles, score=sr.Hyvarinen(), fixed={"mu": 0})
+    design, theta = data.iloc[:, :5], fit.params.drop("Intercept").to_dict()
+    directions = stats.vonmises_fisher([0, 0, 1], 5).rvs(n, random_state=rng)
+    post = fit.posterior(rng=1, ess=1000)
+
     def glm(response, model, family, **options):
         formula = f"{response} ~ {TERMS}"
         return (
@@ -69,16 +74,25 @@ def work(n):
         "Robust Poisson regression": robust("counts", sr.Poisson()),
         "Robust gamma regression": robust("size", sr.Gamma()),
         "von Mises, Hyvärinen": (lambda: sr.fit(sr.VonMises(), angles, score=sr.Hyvarinen()),),
+        "von Mises-Fisher": (lambda: sr.fit(sr.VonMisesFisher(3), directions),),
         "Pairwise, clusters of 5": (lambda: sr.fit(sr.EquicorrelatedNormal(5), clusters),),
         "Tsallis('auto')": (lambda: sr.regress(f"y ~ {TERMS}", data, score=sr.Tsallis("auto")),),
         "conf_int, Wald": (lambda: fit.conf_int(method="wald"),),
         "conf_int": (fit.conf_int,),
         "test": (lambda: fit.test({"x0": 0.3}),),
+        "confidence_curve": (lambda: fit.confidence_curve("x0"),),
         "summary": (fit.summary,),
         "predict": (lambda: fit.predict(data),),
         "diagnostics": (fit.diagnostics,),
         "monitor": (fit.monitor,),
         "posterior": (lambda: fit.posterior(rng=1),),
+        "predict from a posterior, 20 rows": (lambda: post.predict(data.iloc[:20]),),
+        "exact_posterior": (lambda: sr.exact_posterior(single).interval(),),
+        "expansion": (lambda: sr.expansion(fit),),
+        "information": (lambda: sr.information(fit.model, fit.score, theta, design=design),),
+        "higher_order": (
+            lambda: sr.higher_order(fit.model, fit.score, theta, design=design).root("x0"),
+        ),
     }
 
 

@@ -3,14 +3,14 @@
 The data have 10 coefficients, normal errors and 5% gross outliers. srlib starts from a DataFrame
 and a formula, and its robust start is counted; the peers are handed the design matrix. Both use
 Tukey's biweight at 95% efficiency, and delicatessen is also handed the scale and a least-squares
-start. Times are the least process CPU time of a few runs, after a small warm-up. Memory is the
+start. Times are the median process CPU time of a few runs, after a small warm-up. Memory is the
 peak that srlib allocates, over the size of the design matrix.
 """
 
-import sys
-import time
+from _timing import save, seconds
+
+# isort: split
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,8 @@ from delicatessen.estimating_equations import ee_robust_regression
 import srlib as sr
 
 COEFFICIENTS = 10
-RUNS = {10**5: 3, 10**6: 1, 10**7: 1}
+RUNS = {10**5: 7, 10**6: 3, 10**7: 1}
 PEER_ROWS = 10**6
-RESULTS = Path(__file__).parent / "results" / "regression_speed.csv"
 
 
 def simulate(n):
@@ -54,13 +53,11 @@ def with_delicatessen(X, y):
 
 
 def timed(runs, method, *arguments):
-    """The least CPU time, and the largest error of a coefficient in its standard errors."""
-    times = []
-    for _ in range(runs):
-        before = time.process_time()
-        estimates, errors = method(*arguments)
-        times.append(time.process_time() - before)
-    return min(times), np.abs((estimates - 1) / errors).max()
+    """The CPU time, and the largest error of a coefficient in its standard errors."""
+    results = []
+    taken = seconds(lambda: results.append(method(*arguments)), runs)
+    estimates, errors = results[0]
+    return taken, np.abs((estimates - 1) / errors).max()
 
 
 def memory(data):
@@ -85,8 +82,4 @@ def measure(n, runs):
 
 if __name__ == "__main__":
     measure(2000, 1)
-    sizes = [int(float(size)) for size in sys.argv[1:]] or RUNS
-    table = pd.DataFrame([measure(n, RUNS.get(n, 1)) for n in sizes])
-    print(table.round(3).T.to_string(header=False))
-    if not sys.argv[1:]:
-        table.round(4).to_csv(RESULTS, index=False)
+    save(pd.DataFrame([measure(*size) for size in RUNS.items()]).round(4), "regression_speed")

@@ -53,12 +53,18 @@ def fit(
     groups
         A label for each row. Rows that share one may be dependent.
     information
-        ``"expected"`` takes K and J under the model; ``"empirical"`` is the plain sandwich;
+        ``"expected"`` takes the curvature K of the score and the variance J of its gradient from
+        the model; ``"empirical"`` takes them from the data, as the plain sandwich does;
         ``"corrected"`` corrects that for leverage and uses t quantiles; ``"auto"`` is
         ``"expected"`` unless there are groups or the data contradict it.
     start
         A dict of values, ``"likelihood"``, or None for the high-breakdown start. The estimate is
         the local minimum reached from there.
+
+    Returns
+    -------
+    Fit
+        The estimates, with their intervals, tests and posterior.
 
     Examples
     --------
@@ -109,6 +115,11 @@ def regress(
         A column name, or a label for each row. Rows that share one may be dependent.
     score, fixed, information, start
         As in `fit`. ``fixed`` and ``start`` may name coefficients.
+
+    Returns
+    -------
+    Fit
+        Its parameters are the formula's coefficients, then the model's others, such as ``sigma``.
 
     Examples
     --------

@@ -21,7 +21,11 @@ def cache_path(build):
 
 def inputs(root):
     """Yield the files, other than the notebook itself, that a notebook's outputs can depend on."""
-    for folder, skipped in [("srlib", set()), ("book", PAGE_SUFFIXES)]:
+    for folder, skipped in [
+        ("srlib", set()),
+        ("book", PAGE_SUFFIXES),
+        ("benchmarks/results", set()),
+    ]:
         for path in sorted((root / folder).rglob("*")):
             parts = path.relative_to(root).parts
             generated = any(part.startswith(".") or part == "__pycache__" for part in parts)

@@ -183,7 +183,7 @@ def turtles() -> pd.DataFrame:
 
     Notes
     -----
-    Source: Stephens (1969).
+    Source: Stephens (1969), *Techniques for Directional Data*, Technical Report 150, Stanford.
     Carried by the R package circular, as ``fisherB3``, under the GPL, version 2.
 
     Examples

@@ -19,7 +19,7 @@ from srlib.engine.solver import Status
 from srlib.errors import InferenceError, listing
 
 _REASONS = {
-    Misfit.NONE: "the data do not contradict it",
+    Misfit.NONE: "no test of the model rejects it",
     Misfit.OUTLIERS: "outlying rows would carry much of the expected information",
     Misfit.UNEQUAL: "the spread of the residuals changes with the covariates",
     Misfit.OVER: "the data are more dispersed than the model allows",

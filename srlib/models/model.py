@@ -175,7 +175,9 @@ class Model:
         return [x[..., j] for j in range(self.dim)] if self.dim else [x]
 
     def logpdf(self, x: np.ndarray, values: Values) -> np.ndarray:
-        """Evaluate the log density; where it is undefined, give minus infinity.
+        """The log density of an array ``x``; minus infinity where it is undefined.
+
+        ``values`` maps each parameter to a number, or to an array that broadcasts with ``x``.
 
         Examples
         --------

@@ -189,7 +189,8 @@ def Binomial(trials: Any = 1) -> Model:
     --------
     >>> import srlib as sr
     >>> model = sr.Binomial(trials=[10, 10, 20])
-    >>> sr.fit(model, [1, 4, 5], score=sr.LogScore()).params.round(6).to_dict()
+    >>> fit = sr.fit(model, [1, 4, 5], score=sr.LogScore())
+    >>> fit.params.round(6).to_dict()
     {'p': 0.25}
     """
     if isinstance(trials, Real):

@@ -112,7 +112,7 @@ class Fit:
         return pd.Series(bias_of(self._fitted), self._names)
 
     def cov_params(self) -> pd.DataFrame:
-        """The sandwich variance K⁻¹JK⁻¹ / n.
+        """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n of `information`.
 
         Examples
         --------
@@ -135,7 +135,7 @@ class Fit:
 
     @property
     def influence(self) -> pd.DataFrame:
-        """The influence function -K⁻¹s at each row, n times that row's pull on the estimate."""
+        """The influence function at each row: n times that row's pull on each estimate."""
         fitted = self._fitted
         gradients = fitted.problem.row_gradients(fitted.theta)[0]
         pull = -self.nobs * fitted.problem.back @ fitted.sandwich.A[0]
@@ -158,9 +158,19 @@ class Fit:
     ) -> pd.DataFrame:
         """Confidence intervals of level 1 - ``alpha``, as ``lower``, ``upper`` and ``method``.
 
-        ``method`` is ``"wald"``, ``"score"``, ``"adjusted"`` (r_adj), ``"modified"`` (r_M),
-        ``"skew"`` (r_S), ``"rstar"`` (log score only), ``"bootstrap"``, or ``"auto"`` for the
-        cheapest that is accurate for these data. ``rng`` seeds the bootstrap.
+        Parameters
+        ----------
+        method
+            ``"auto"`` takes the cheapest method that is accurate for these data, and names it.
+            ``"wald"`` uses the standard error, and ``"score"`` the gradient at each value.
+            ``"adjusted"`` (r_adj) uses the rise in the total score, as a likelihood ratio would.
+            ``"modified"`` (r_M) corrects that statistic's mean and variance, ``"skew"`` (r_S) its
+            skewness too, and ``"bootstrap"`` simulates its law. ``"rstar"`` is the likelihood's
+            own correction, for the log score only.
+        names
+            One parameter or a list; by default all.
+        rng
+            Seeds the bootstrap.
 
         Examples
         --------
@@ -214,7 +224,52 @@ class Fit:
         ess: int = 4000,
         rng: Seed = None,
     ) -> Posterior:
-        """Sample the SR-posterior with emcee. `Posterior` describes the arguments.
+        """Sample the SR-posterior with emcee; `Posterior` gives its formula.
+
+        K is the curvature of the total score, J the variance of its gradient, G = K J⁻¹ K the
+        Godambe information, and k the number of parameters.
+
+        Parameters
+        ----------
+        prior
+            ``"reference"`` is a product over the coefficients and each other parameter of √det of
+            that block of G. Where it leaves the posterior improper, the parameter at fault takes a
+            proper prior, which the summary states; so do the coefficients of a robust logistic or
+            log-linear fit whose posterior would reach the plateau of the score.
+
+            ``"godambe"`` is √det G and ``"flat"`` is constant. ``"chi2"`` has the log-gradient
+            `chi2_gradient`, and is refused where no prior does. `Sequential` treats the parameters
+            in a given order.
+
+            A dict gives frozen SciPy distributions to some parameters and the reference prior to
+            the rest. A function takes the parameters as keyword arrays and returns a log density.
+            Every prior is a density in the named parameters.
+        calibration
+            ``"normalised"`` sets w = k / tr(K⁻¹J) and then C'(wK)C = G. ``"curvature"`` keeps w =
+            1, as in equation (8) of Giummolè et al.; ``"magnitude"`` keeps C = I; ``"none"`` keeps
+            both.
+
+            ``"bootstrap"`` starts from ``"normalised"`` and gives each parameter a
+            `Posterior.spread` and a `Posterior.shift`, so that under the reference prior each tail
+            of its 95% interval misses 2.5% of 999 samples from the fitted model. Near an edge it
+            only widens, and under a robust score it narrows by at most 15%. It needs the expected
+            information, and at most 20,000 values times parameters. Under the corrected
+            information, ``"normalised"`` is widened to the length of the t intervals.
+        root
+            The solution for C: ``"principal"``, ``"cholesky"`` or ``"symmetric"``.
+        coordinates
+            Maps names to ``"identity"``, ``"log"`` or ``"logit"``, the scale on which θ* is formed.
+            ``"curvature"`` defaults to the identity. ``"normalised"`` defaults to the log or logit,
+            unless the estimate is within 1.5 standard errors of an edge towards which the standard
+            error does not shrink.
+        bounds
+            Maps names to ``(low, high)``. Elsewhere the region is chosen so that tripling it moves
+            no 95% limit by more than 2% of the interval's width.
+        ess
+            The effective draws that every parameter must reach, from 100 to 1,000,000; times the
+            number of parameters, at most 20,000,000.
+        rng
+            A seed or a NumPy ``Generator``. The same seed gives the same draws.
 
         Examples
         --------
@@ -242,8 +297,8 @@ class Fit:
         mu      27.644  0.639  26.346  28.949   skew
         sigma    5.059  0.463   4.255   6.279   skew
         <BLANKLINE>
-        95% intervals, from the expected information: the data do not contradict it.
-        Rows with weight below 0.25: 1 (0.00), 53 (0.02).
+        95% intervals, from the expected information: no test of the model rejects it.
+        Weight below 0.25: rows 1 (0.00), 53 (0.02).
         """
         table = self.params.to_frame("estimate")
         if not self.at_boundary:
@@ -317,8 +372,8 @@ class Fit:
         Examples
         --------
         >>> import srlib as sr
-        >>> rows = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).diagnostics()
-        >>> rows.loc[1].round(1).to_dict()
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> fit.diagnostics().loc[1].round(1).to_dict()
         {'residual': -14.2, 'weight': 0.0, 'influence': 0.0}
         """
         return diagnose(self._fitted, self.weights)

@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from srlib.results.figures import ShownOnce, panels
 
 _LABELS, _POINTS, _PANELS = 10, 5000, 12
+_STYLES: dict[bool, dict[str, Any]] = {False: {"color": "C0"}, True: {"color": "C1", "marker": "D"}}
 
 
 def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
@@ -39,9 +40,9 @@ def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
     figure, axes = plt.subplots(2, 2, figsize=(7, 5.6), layout="constrained", FigureClass=ShownOnce)
     for ax, (x, y, xlabel, ylabel) in zip(axes.flat, views, strict=True):
         x, y = np.asarray(x), np.asarray(y)
-        for chosen, colour in ((~outlying[drawn], "C0"), (outlying[drawn], "C1")):
-            size = 16 if n < 500 else 4
-            ax.scatter(x[drawn[chosen]], y[drawn[chosen]], size, color=colour, linewidths=0)
+        for flagged, style in _STYLES.items():
+            chosen = drawn[outlying[drawn] == flagged]
+            ax.scatter(x[chosen], y[chosen], 16 if n < 500 else 4, linewidths=0, **style)
         ax.set(xlabel=xlabel, ylabel=ylabel)
         ax.margins(0.12)
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=xlabel == "position"))
@@ -80,7 +81,7 @@ def _label(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
             box = note.get_window_extent()
             covers = any(box.padded(1).contains(*at) for at in ax.transData.transform(points))
             inside = ax.bbox.x0 <= box.x0 and box.x1 <= ax.bbox.x1
-            if inside and not (covers or box.padded(1).count_overlaps(taken)):
+            if inside and not (covers or box.padded(4, 1).count_overlaps(taken)):
                 taken.append(box)
                 break
             note.remove()
@@ -97,6 +98,7 @@ def plot_monitor(table: pd.DataFrame, names: Any) -> Figure:
     )
     for j, (name, part) in enumerate(zip(names, parts, strict=True)):
         ax = figure.add_subplot(height, width, j + 1, xlabel="γ")
+        ax.set_ylabel("estimate" * (j % width == 0))
         ax.fill_between(part.index, part["lower"], part["upper"], alpha=0.25, linewidth=0)
         ax.plot(part.index, part["estimate"], marker=".")
         ax.set_title(name, parse_math=False)

@@ -38,45 +38,8 @@ _MAX_VALUES = 2 * 10**7  # effective draws times parameters
 class Posterior(Summarised):
     """Draws from the density proportional to prior(θ) exp(-w S(θ*)), where θ* = θ̃ + C(θ - θ̃).
 
-    `Fit.posterior` makes one, from these arguments.
-
-    Parameters
-    ----------
-    prior
-        ``"reference"`` is a product over the coefficients and each other parameter of √det of
-        that block of G. Where it leaves the posterior improper, the parameter at fault takes a
-        proper prior, which the summary states; so do the coefficients of a robust logistic or
-        log-linear fit whose posterior would reach the plateau of the score.
-        ``"godambe"`` is √det G and ``"flat"`` is constant.
-        ``"chi2"`` has the log-gradient `chi2_gradient`, and is refused where no prior does.
-        `Sequential` treats the parameters in a given order.
-        A dict gives frozen SciPy distributions to some parameters and the reference prior to the
-        rest. A function takes the parameters as keyword arrays and returns a log density. Every
-        prior is a density in the named parameters.
-    calibration
-        ``"normalised"`` sets w = k / tr(K⁻¹J) and then C'(wK)C = G. ``"curvature"`` keeps w = 1,
-        as in equation (8) of Giummolè et al.; ``"magnitude"`` keeps C = I; ``"none"`` keeps both.
-        ``"bootstrap"`` starts from ``"normalised"`` and gives each parameter a `spread` and a
-        `shift`, so that under the reference prior each tail of its 95% interval misses 2.5% of 999
-        samples from the fitted model. Near an edge it only widens, and under a robust score it
-        narrows by at most 15%. It needs the expected information, and at most 20,000 values times
-        parameters. Under the corrected information, ``"normalised"`` is widened to the length of
-        the t intervals.
-    root
-        The solution for C: ``"principal"``, ``"cholesky"`` or ``"symmetric"``.
-    coordinates
-        Maps names to ``"identity"``, ``"log"`` or ``"logit"``, the scale on which θ* is formed.
-        ``"curvature"`` defaults to the identity. ``"normalised"`` defaults to the log or logit,
-        unless the estimate is within 1.5 standard errors of an edge towards which the standard
-        error does not shrink.
-    bounds
-        Maps names to ``(low, high)``. Elsewhere the region is chosen so that tripling it moves no
-        95% limit by more than 2% of the interval's width.
-    ess
-        The effective draws that every parameter must reach, from 100 to 1,000,000; times the
-        number of parameters, at most 20,000,000.
-    rng
-        A seed or a NumPy ``Generator``. The same seed gives the same draws.
+    Here S is the total score and θ̃ its minimum. The calibration sets the weight w and the matrix C.
+    `Fit.posterior` makes one.
 
     Examples
     --------
@@ -187,7 +150,8 @@ class Posterior(Summarised):
     def logpdf(self, theta: Any = None, /, **values: Any) -> Any:
         """The log density of the named parameters up to a constant; minus infinity off the region.
 
-        Give a dict, a DataFrame or keywords, with a number or an array for each parameter.
+        Give ``theta`` as a dict, a DataFrame or keywords, with a number or an array for each
+        parameter.
 
         Examples
         --------
@@ -260,8 +224,8 @@ class Posterior(Summarised):
     ) -> pd.DataFrame:
         """The posterior mean response at ``new`` rows, with equal-tailed intervals.
 
-        There is one interval for the mean response and one for a new observation. The arguments
-        are those of `Fit.predict`.
+        There is one interval for the mean response and one for a new observation. ``new``,
+        ``alpha``, ``offset`` and ``trials`` are as in `Fit.predict`.
 
         Examples
         --------
@@ -303,7 +267,7 @@ class Posterior(Summarised):
         return arviz.from_emcee(record, var_names=names)
 
     def plot(self, names: Any = None) -> Figure:
-        """Draw the marginals, the pairs and some walkers' traces, for up to eight parameters.
+        """Draw the marginals, the pairs and some walkers' traces, for up to eight ``names``.
 
         Examples
         --------

@@ -25,7 +25,7 @@ def plot_posterior(
     chains, domains = values[chosen], [domains[j] for j in chosen]
     k, flat = len(names), chains.reshape(len(names), -1)
     spans = np.quantile(flat, [0.001, 0.999], axis=1).T
-    side = max(1.15, 6 / (k + 1.3))
+    side = max(1.1, 6 / (k + 1.3))
     figure, axes = plt.subplots(
         k, k + 1, figsize=(side * (k + 1.3), 0.85 * side * k + 0.4), squeeze=False,
         layout="constrained", width_ratios=[1] * k + [1.3], FigureClass=ShownOnce,
@@ -57,6 +57,7 @@ def plot_posterior(
             _mark(ax.yaxis, domains[i], spans[i])
         ax.tick_params(labelsize="small", labelbottom=i == k - 1, labelleft=j in (0, k))
         ax.grid(visible=False)
+    figure.align_xlabels()
     return figure
 
 

@@ -61,9 +61,11 @@ def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
         notes.append(f"Rows left out because of missing values: {dropped:,}.")
     if fitted.problem.loss.bounded:
         low = weights[weights < _LOW_WEIGHT].round(2).sort_values(kind="stable")
+        low = low.clip(upper=_LOW_WEIGHT - 0.01)  # or rounding could seem to reach the threshold
         rows = [f"{_label(label)} ({weight:.2f})" for label, weight in low.iloc[:10].items()]
         more = f" and {len(low) - 10:,} more" if len(low) > 10 else ""
-        notes.append(f"Rows with weight below {_LOW_WEIGHT}: {', '.join(rows) or 'none'}{more}.")
+        listed = f"row{'s' * (len(low) > 1)} {', '.join(rows)}{more}" if rows else "no row"
+        notes.append(f"Weight below {_LOW_WEIGHT}: {listed}.")
         if estimate.problem.gamma[0] < estimate.first_gamma[0]:
             notes.append(
                 f"Gamma was lowered from {estimate.first_gamma[0]:.4f}: the counts have no gross "
@@ -104,11 +106,12 @@ def _cautions(fitted: Fitted, aside: np.ndarray) -> list[str]:
     if fitted.information == "expected":
         if not problem.p or (lost := lost_share(problem, aside[None])[0]).max() < 0.25:
             return []
+        holders = "Those rows hold" if aside.sum() > 1 else "That row holds"
         return [
             (
-                f"Those rows hold {lost.max():.0%} of the expected information on "
+                f"{holders} {lost.max():.0%} of the expected information on "
                 f"{problem.names[lost.argmax()]!r}, so its se may be too small. Compare with "
-                'information="corrected", which does not count them.'
+                'information="corrected", which allows for that.'
             )
         ]
     if problem.model.support.whole and wrong_spread(misfit(problem, fitted.theta))[0]:

@@ -66,7 +66,10 @@ def expected_divergence(
         The divergence is ∫{1 - (prior / posterior)^α} posterior dθ / {α(1 - α)}. 0 gives that of
         Kullback and Leibler, and -1 half of χ². It must be at least -1 and below 1.
     calibration
-        As in `Fit.posterior`, but not ``"bootstrap"``. The default is equation (8).
+        As in `Fit.posterior`, but not ``"bootstrap"``. The default is equation (8) of
+        Giummolè et al. (2019).
+    fixed
+        Holds all the parameters but one, as in `fit`.
 
     Returns
     -------

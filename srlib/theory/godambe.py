@@ -50,7 +50,7 @@ class Information:
     score: Score
 
     def root(self, kind: str = "principal") -> pd.DataFrame:
-        """A matrix C with C'KC = G: the ``"principal"``, ``"cholesky"`` or ``"symmetric"`` one.
+        """A C with C'KC = G, of the ``kind`` ``"principal"``, ``"cholesky"`` or ``"symmetric"``.
 
         Examples
         --------
@@ -81,6 +81,9 @@ def information(
     design: Any = None,
 ) -> Information:
     """Compute K, J and G for one observation from the model at ``theta``.
+
+    K is the expected curvature of the loss, J the variance of its gradient, and G = K J⁻¹ K. The
+    matrices leave out the parameters that are held in ``fixed``, as in `fit`.
 
     With ``design``, a DataFrame whose columns are the regressors, ``theta`` has a coefficient for
     each column and the matrices are averaged over its rows. For a unit vector they act on its

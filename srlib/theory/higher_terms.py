@@ -87,7 +87,10 @@ class HigherOrder:
         return self._theta.shape[1] / float(self._cumulants.sandwich.weight[0]) + self.R
 
     def root(self, interest: str) -> pd.Series:
-        """``mu1``, ``m``, ``v``, ``R``, ``kappa3`` and ``rho3`` of one parameter's profile root.
+        """``mu1``, ``m``, ``v``, ``R``, ``kappa3`` and ``rho3`` of the root for ``interest``.
+
+        The signed profile root has mean ``m``, variance ``mu1 + v``, third cumulant ``kappa3`` and
+        skewness ``rho3``; its square has mean ``mu1 + R``.
 
         Examples
         --------
@@ -165,6 +168,9 @@ def higher_order(
     fixed: Mapping[str, float] | None = None,
 ) -> HigherOrder:
     """Compute the higher-order terms at ``theta``, for ``n`` rows or for a regression's ``design``.
+
+    These are the expansions of Mameli and Ventura (2015), whose equation numbers `HigherOrder`
+    quotes. ``design`` and ``fixed`` are as in `information`.
 
     Examples
     --------

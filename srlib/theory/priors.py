@@ -42,7 +42,7 @@ def log_prior(
     ``theta`` is a DataFrame, or a dict of numbers and arrays that broadcast. The result is zero at
     ``anchor``, by default the medians of ``theta``, and minus infinity outside the parameter space.
     The anchor stands in for the estimate: each factor of ``"reference"`` holds the other
-    parameters there.
+    parameters there. ``design`` and ``fixed`` are as in `information`.
 
     Examples
     --------
@@ -66,7 +66,7 @@ def log_prior(
 
 @dataclass(frozen=True, eq=False)
 class ChiSquareGradient:
-    """The right side of (13) at one point, as `chi2_gradient` returns it.
+    """Equation (13) of Giummolè et al. (2019) at one point, as `chi2_gradient` returns it.
 
     Attributes
     ----------
@@ -108,8 +108,9 @@ def chi2_gradient(
     fixed: Mapping[str, float] | None = None,
     design: Any = None,
 ) -> ChiSquareGradient:
-    """Evaluate (13), the log-gradient of the χ² prior, with the arguments of `information`.
+    """Evaluate the log-gradient of the χ² prior, with the arguments of `information`.
 
+    This is equation (13) of Giummolè et al. (2019).
     It changes with the scale of the score and with the parametrisation, unless C is the identity.
 
     Examples

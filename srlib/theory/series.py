@@ -79,7 +79,7 @@ class Expansion:
 
     @property
     def covariance(self) -> pd.DataFrame:
-        """H⁻¹ / n, the variance of the normal limit (9)."""
+        """H⁻¹ / n, the variance of the normal limit."""
         return self._labelled(self._h / self._problem.n)
 
     @cached_property
@@ -139,7 +139,7 @@ class Expansion:
         return R1 - R3 / 6
 
     def A2(self, w: Any) -> Any:
-        """The term of order 1/n. It has R₃² once, as in the paper's Appendix, so its mean is 0.
+        """The term of order 1/n. It has R₃² once, as in the theorem's proof, so its mean is 0.
 
         Examples
         --------

@@ -51,7 +51,7 @@ def regressions():
         cells, met = ["not run"] * 2, row["memory_ratio"] < 4
         if targets := {10**5: (2, 2), 10**6: (9, 3)}.get(rows):
             found = row[["rlm_ratio", "delicatessen_ratio"]]
-            cells, met = map(ratio, found), met and (found >= targets).all()
+            cells, met = map(ratio, found), met and (found.to_numpy() >= targets).all()
         seconds, memory = f"{row['srlib_seconds']:.2f}", f"{row['memory_ratio']:.1f}"
         yield f"{rows:,}", *cells, seconds, memory, verdict(met)
 

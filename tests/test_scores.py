@@ -141,11 +141,11 @@ def test_a_wild_row_has_no_weight_where_an_exponential_stands_under_a_log(log_de
         lambda x, m, s: log_density((x - m) / s) - sp.log(s), params={"m": "real", "s": "positive"}
     )
     x = np.r_[law.rvs(size=30, random_state=0), wild]
+    integral, _ = integrate.quad(lambda z: law.pdf(z) ** 1.25, -60, 60)
 
     def total(theta):
         m, s = theta
-        integral = integrate.quad(lambda z: law.pdf(z) ** 1.25, -60, 60)[0] * s**-0.25
-        return 0.25 * len(x) * integral - 1.25 * (law.pdf(x[:-1], m, s) ** 0.25).sum()
+        return 0.25 * len(x) * integral * s**-0.25 - 1.25 * (law.pdf(x[:-1], m, s) ** 0.25).sum()
 
     fit = sr.fit(model, x, score=sr.Tsallis(1.25))
     best = optimize.minimize(total, [0, 1], method="Nelder-Mead", options={"xatol": 1e-7}).x

@@ -108,7 +108,7 @@ def _grow(
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
-    tried, horizon = [], _horizon(target, limits, reach)
+    tried, horizon = [], _horizon(target, np.where(limits.taken | (not anchored), np.inf, reach))
 
     def strays(pilot: Pilot) -> np.ndarray:
         return sides[:, None] * (target.locate(pilot.v) - estimate) > horizon[:, None]
@@ -146,11 +146,12 @@ def _grow(
     return box if steady else None, pilot, mass
 
 
-def _horizon(target: Target, limits: _Limits, reach: np.ndarray) -> np.ndarray:
+def _horizon(target: Target, reach: np.ndarray) -> np.ndarray:
     """How far (2, k) from the estimate the reference prior may carry the posterior.
 
     Tripling cannot expose mass that has gathered at an edge, since a limit there moves no further.
-    Nor can it expose the plateau of a score that saturates, on which that prior is proper.
+    Nor can it expose the plateau of a score that saturates, on which that prior is proper;
+    there the horizon is ``reach``.
     """
     problem = target.calibration.problem
     horizon = np.full(reach.shape, np.inf)
@@ -158,7 +159,7 @@ def _horizon(target: Target, limits: _Limits, reach: np.ndarray) -> np.ndarray:
         if name in target.prior.replaceable and domain.edges == 2:
             horizon[:, j] = _FAR_LOGIT
         elif name in target.prior.replaceable and j < problem.p and target.saturates:
-            horizon[:, j] = np.where(limits.taken[:, j], np.inf, reach[:, j])
+            horizon[:, j] = reach[:, j]
     return horizon
 
 

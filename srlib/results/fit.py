@@ -112,7 +112,7 @@ class Fit:
         return pd.Series(bias_of(self._fitted), self._names)
 
     def cov_params(self) -> pd.DataFrame:
-        """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n of `information`.
+        """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n; see `srlib.information`.
 
         Examples
         --------
@@ -135,7 +135,7 @@ class Fit:
 
     @property
     def influence(self) -> pd.DataFrame:
-        """The influence function at each row: n times that row's pull on each estimate."""
+        """The influence function at each row, which is n times that row's pull on each estimate."""
         fitted = self._fitted
         gradients = fitted.problem.row_gradients(fitted.theta)[0]
         pull = -self.nobs * fitted.problem.back @ fitted.sandwich.A[0]

@@ -94,3 +94,12 @@ def check_rng(rng: Seed) -> np.random.Generator:
         raise InferenceError(
             f"rng must be a whole number of at least 0 or a NumPy Generator, not {rng!r}."
         ) from None
+
+
+def fixed_stream() -> np.random.Generator:
+    """The same random numbers at every call, for choices that must not vary from run to run.
+
+    The seed is one that nobody would pick. Were it 0, data simulated with that seed would be
+    correlated with the rows that are sampled from them.
+    """
+    return np.random.default_rng(np.random.SeedSequence(0, spawn_key=tuple(b"srlib")))

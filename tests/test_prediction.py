@@ -125,7 +125,7 @@ def test_the_posterior_predicts_students_t():
 @pytest.mark.parametrize(
     ("right", "new", "message"),
     [
-        ("x + g", NEW.assign(g=["a", "b", "d", "a"]), "levels 'd' in row 'z'"),
+        ("x + g", NEW.assign(g=["a", "b", "d", "a"]), "new level in row 'z': 'd'"),
         ("C(g)", NEW.assign(g="d"), "never saw: 'd'"),
         ("C(k)", NEW.assign(k=7), "never saw"),
         ("C(k)", NEW.assign(k=1.5), "never saw"),

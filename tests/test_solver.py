@@ -63,3 +63,11 @@ def test_positive_solver_marks_only_the_bad_systems(k):
     matrices[3], wanted[3] = -matrices[3], np.nan
     found = solve_positive(matrices * units * units.swapaxes(1, 2), right * units)
     assert_allclose(found, wanted, rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_the_rows_of_a_pilot_owe_nothing_to_a_seed_that_users_choose(seed):
+    rng = np.random.default_rng(seed)
+    outlier = rng.random(50_000) < 0.2
+    x = rng.normal(30.0 * outlier)
+    assert sr.fit(sr.Normal(), x).params["mu"] == pytest.approx(0, abs=4 * 1.1 / np.sqrt(40_000))

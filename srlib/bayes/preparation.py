@@ -16,6 +16,7 @@ from srlib.bayes.region import settle
 from srlib.bayes.spread import as_wide_as_t, carried, matched, widened
 from srlib.bayes.target import Frame, Target
 from srlib.engine.fitted import Fitted
+from srlib.errors import fixed_stream
 
 
 def prepare(
@@ -47,7 +48,7 @@ def prepare(
     if calibration == "bootstrap":
         kernel = matched(kernel, weigh(target, pilot, rng), covering_limits(fitted, rng))
     else:  # a default posterior must not vary with the user's seed
-        kernel = as_wide_as_t(fitted, kernel, weigh(target, pilot, np.random.default_rng(0)))
+        kernel = as_wide_as_t(fitted, kernel, weigh(target, pilot, fixed_stream()))
     return settled(kernel, carried(density, target.prior, kernel), bounds)
 
 

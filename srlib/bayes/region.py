@@ -18,7 +18,7 @@ from srlib.bayes.repairs import repaired
 from srlib.bayes.target import Frame, Target
 from srlib.engine import moments
 from srlib.engine.fitted import Fitted
-from srlib.errors import InferenceError
+from srlib.errors import InferenceError, fixed_stream
 from srlib.reading.parameters import read_bounds
 
 Range = tuple[float, float]
@@ -42,7 +42,7 @@ class _Limits:
 def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
     """Return the target on its final region, with its final prior, and a pilot sample of it."""
     # The region and the prior belong to the posterior, so they must not vary with the user's seed.
-    problem, rng = fitted.problem, np.random.default_rng(0)
+    problem, rng = fitted.problem, fixed_stream()
     given = read_bounds(bounds, problem.names)
     while True:
         limits = _limits(fitted, target, given)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from srlib.engine.problem import Problem
+from srlib.errors import fixed_stream
 from srlib.models import quadrature
 from srlib.models.interpolation import flatten
 from srlib.models.model import Model, Values
@@ -55,7 +56,7 @@ def middle(scores: np.ndarray) -> np.ndarray:
 def of_vectors(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """For one sample of vectors, the normal score of how unlikely each row is; large is far out."""
     values = problem.values(theta)
-    simulated = replace(problem, x=problem.x[:, :1]).simulate(theta, np.random.default_rng(0), 4000)
+    simulated = replace(problem, x=problem.x[:, :1]).simulate(theta, fixed_stream(), 4000)
     falls = np.sort(-problem.model.logpdf(simulated.x, values)[:, 0])
     scores = ndtri((np.arange(len(falls)) + 0.5) / len(falls))
     fall = -problem.model.logpdf(problem.x, values)[0]

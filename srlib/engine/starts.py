@@ -9,6 +9,7 @@ import numpy as np
 from srlib.engine import linked_start, trimmed
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
+from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.model import LINKS, Values
@@ -24,7 +25,7 @@ def thinned(problem: Problem, rows: int) -> Problem:
     if problem.n <= 2 * rows:
         return problem
     chance = rows / problem.n + (10 * problem.design.leverage if problem.design else 0.0)
-    return problem.rows(np.flatnonzero(np.random.default_rng(0).random(problem.n) < chance))
+    return problem.rows(np.flatnonzero(fixed_stream().random(problem.n) < chance))
 
 
 @np.errstate(all="ignore")

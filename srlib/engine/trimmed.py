@@ -10,6 +10,7 @@ import numpy as np
 
 from srlib.engine import linalg
 from srlib.engine.design import Design
+from srlib.errors import fixed_stream
 
 _FINALISTS = 3
 _CACHED = 2**16  # residuals held at once
@@ -91,7 +92,7 @@ def _subsets(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     n, p = Z.shape
     # Enough that one is clean with probability 0.999 when 40% of the rows are bad, within a budget.
     count = int(np.clip(min(7 / 0.6 ** min(p, 20), 2e8 / (n * p * p)), 30, 500))
-    rng, subsets = np.random.default_rng(0), np.empty((count, p), dtype=np.intp)
+    rng, subsets = fixed_stream(), np.empty((count, p), dtype=np.intp)
     for j, last in enumerate(range(n - p, n)):  # Floyd's way to sample without replacement
         row = rng.integers(last + 1, size=count)
         subsets[:, j] = np.where((subsets[:, :j] == row[:, None]).any(axis=1), last, row)

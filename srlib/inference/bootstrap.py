@@ -16,6 +16,7 @@ from srlib.engine import moments
 from srlib.engine.estimation import estimate
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
+from srlib.errors import fixed_stream
 from srlib.inference import pivots
 from srlib.inference.profile import Fits, Null, pick
 
@@ -91,8 +92,7 @@ def _shared_law(null: Null, subsets: np.ndarray) -> bool:
     ends = np.unique([null.theta.argmin(axis=0), null.theta.argmax(axis=0)])
     probes = null.take(np.unique(np.r_[ends[:3], ends[-3:]]))
     draws = [
-        _simulate(probes.take(slice(i, i + 1)), np.random.default_rng(0), _PROBES)
-        for i in range(len(probes))
+        _simulate(probes.take(slice(i, i + 1)), fixed_stream(), _PROBES) for i in range(len(probes))
     ]
     samples = replace(draws[0], x=np.concatenate([each.x for each in draws]), gamma=gamma[:1])
     found = _statistics(probes, samples, np.repeat(subsets[:, None], len(probes), axis=1))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from srlib.errors import InferenceError
+from srlib.errors import InferenceError, fixed_stream
 from srlib.models.domains import Domain
 from srlib.models.interpolation import at_each, flatten
 from srlib.models.model import Model, Values
@@ -63,7 +63,7 @@ def rule(model: Model, values: Values, loss: Shape = ANY_SHAPE) -> Rule:
     if model.dim:
         # The same stream at every parameter value keeps the averages smooth.
         settings = [dict(zip(values, at, strict=True)) for at in np.broadcast(*values.values())]
-        draws = [draw(model, at, (_DRAWS,), np.random.default_rng(0)) for at in settings]
+        draws = [draw(model, at, (_DRAWS,), fixed_stream()) for at in settings]
         return Rule(np.stack(draws), np.full((1, _DRAWS), 1 / _DRAWS))
     points, weights, mass = grid(model, values)
     return Rule(_from_line(model.support, points), weights, mass)

@@ -58,7 +58,7 @@ def _joined(name: str, old: Any, column: pd.Series) -> Any:
         refuse_rows(
             codes < 0,
             column.index,
-            f"{what} has {listing(column[codes < 0].unique())} in {{rows}}, and the "
+            f"{what} has a new level in {{rows}}: {listing(column[codes < 0].unique())}. The "
             f"fit saw only {listing(old.categories, 20)}. Correct or drop those rows.",
         )
         return pd.Categorical.from_codes(np.r_[old.codes, codes], dtype=old.dtype)

@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 from srlib.engine import residuals, starts
 from srlib.engine.fitted import Fitted
 from srlib.engine.misfit import misfit, wrong_spread
-from srlib.errors import InferenceError, check_number
+from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
 from srlib.models.model import LINKS
 from srlib.reading.tables import refuse_rows
@@ -150,7 +150,7 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
         local = local[:, :: max(len(draws) // 250, 1)]
     values = {name: value[..., None] for name, value in rows.values(local).items()}
     size = (*local.shape[:2], max(_SIMULATED // local.shape[1], 1))
-    simulated = quadrature.draw(model, values, size, np.random.default_rng(0))
+    simulated = quadrature.draw(model, values, size, fixed_stream())
     plain = rows.quantiles(points[:, 0], np.r_[scores, 0])
     simulated = model.support.wrap(simulated.reshape(len(local), -1), plain[:, -1:])
     limits = np.quantile(simulated, [tail, 1 - tail], axis=1, method="inverted_cdf").T

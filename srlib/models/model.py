@@ -11,14 +11,7 @@ import sympy as sp
 
 from srlib.derivatives import compile_derivatives
 from srlib.errors import InferenceError, check_choice, check_count, listing
-from srlib.models.domains import (
-    PARAMETER_DOMAINS,
-    POSITIVE,
-    REAL,
-    SUPPORTS,
-    Domain,
-    parse_domain,
-)
+from srlib.models.domains import PARAMETER_DOMAINS, POSITIVE, REAL, SUPPORTS, Domain, parse_domain
 from srlib.models.rewriting import through_link, without_overflow
 
 Values = dict[str, np.ndarray]

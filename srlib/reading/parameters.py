@@ -8,13 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from srlib.errors import (
-    InferenceError,
-    check_choice,
-    check_names,
-    check_number,
-    listing,
-)
+from srlib.errors import InferenceError, check_choice, check_names, check_number, listing
 from srlib.models.domains import Domain, parse_domain
 from srlib.models.sphere import UNIT_SLACK, Directional
 

@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from srlib.errors import (
-    InferenceError,
-    listing,
-)
+from srlib.errors import InferenceError, listing
 from srlib.models.model import Model
 from srlib.models.sphere import UNIT_SLACK
 from srlib.reading.tables import as_numbers, as_table, by_row, refuse_rows

@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.errors import (
-    InferenceError,
-    check_choice,
-    listing,
-    rows_named,
-)
+from srlib.errors import InferenceError, check_choice, listing, rows_named
 
 MAX_ROWS = 50_000_000
 

@@ -12,14 +12,7 @@ from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.engine.fitted import Fitted
 from srlib.engine.minima import REAL_SHARE
-from srlib.errors import (
-    InferenceError,
-    Seed,
-    check_count,
-    check_number,
-    check_rng,
-    listing,
-)
+from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
 from srlib.reading.parameters import read_arrays, stacked
 from srlib.results.prediction import Predictor

@@ -9,13 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.bayes.chi_square import (
-    SINGULAR,
-    curl_of,
-    gradient_field,
-    maximisers_at,
-    term_a,
-)
+from srlib.bayes.chi_square import SINGULAR, curl_of, gradient_field, maximisers_at, term_a
 from srlib.bayes.priors import read_prior
 from srlib.engine import moments
 from srlib.errors import InferenceError

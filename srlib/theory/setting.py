@@ -9,9 +9,7 @@ import numpy as np
 from srlib.engine import efficiency, moments
 from srlib.engine.fitted import Fitted
 from srlib.engine.problem import Problem
-from srlib.errors import (
-    InferenceError,
-)
+from srlib.errors import InferenceError
 from srlib.reading.specification import specify_at
 from srlib.results.fit import Fit
 from srlib.scores import check_score

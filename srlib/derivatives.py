@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import combinations_with_replacement
+from math import factorial
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,16 @@ class _Writer:
         if hasattr(expression, "numeric"):
             self.namespace[name := type(expression).__name__] = expression.numeric
             return f"{name}({', '.join(map(self.write, expression.args))})"
+        if isinstance(expression, sp.polygamma) and expression.args[0].is_Integer:
+            return self._polygamma(int(expression.args[0]), self.write(expression.args[1]))
         return self._function(expression)
+
+    def _polygamma(self, order: int, argument: str) -> str:
+        """SciPy's polygamma computes both of these forms, and keeps one."""
+        if order == 0:
+            return f"scipy.special.psi({argument})"
+        factor = (-1.0) ** (order + 1) * factorial(order)
+        return f"({factor}) * scipy.special.zeta({order + 1}, {argument})"
 
     def _split(self, product: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         """The factors that all rows share, and those that hold a column."""

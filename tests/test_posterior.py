@@ -216,6 +216,16 @@ def test_the_plateau_at_the_lowest_correlation_is_found(seed):
     pd.testing.assert_frame_equal(posts[0].region, posts[1].region)
 
 
+@pytest.mark.parametrize("index", [270, 399])
+def test_a_plateau_that_the_pilot_misses_is_found_on_its_ridge(index):
+    """Here a seventh of the mass lies beyond ten logits, where no draw of the pilot falls."""
+    rng = np.random.default_rng([2, 10, index])
+    x = rng.standard_normal((10, 1)) + rng.standard_normal((10, 10))
+    post = sr.fit(sr.EquicorrelatedNormal(10), x).posterior(rng=1, ess=1000)
+    assert "distance from -0.1111" in post.summary().notes[1]
+    assert post.interval().loc["rho", "lower"] > 0
+
+
 def test_a_narrow_curved_ridge():
     """With a flat prior on (a, b), a + b**2 and b are independent normals: a thin parabola."""
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from srlib.bayes.pilot import Pilot, explore
 from srlib.bayes.proposal import Mixture, seed_mixture
@@ -29,6 +30,7 @@ _MOVE = 0.01  # of an interval's width; half the promised 2%, to allow for the p
 _FAR_LOGIT = 10.0  # from the estimate
 _STRAY = 0.002  # more of the mass than this beyond a horizon belongs to a pole or a plateau
 _LOGIT_LIMIT = 33.0  # beyond it a bounded parameter rounds to its edge
+_WALK = np.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 661)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
     while True:
         limits = _limits(fitted, target, given)
         box, pilot, outside = _grow(fitted, target, limits, rng)
-        if box is not None:
+        if box is not None and pilot is not None:
             target = replace(target, box=box)
             weights = pilot.weights * target.contains(target.frame.to_point(pilot.v)[0])
             if weights.sum() < 1 - _NEGLIGIBLE:  # the mixture has been courting the mass outside
@@ -98,7 +100,7 @@ def _arcs(ranges: list[Range], estimate: float, half_turn: float) -> list[Range]
 @np.errstate(all="ignore")
 def _grow(
     fitted: Fitted, target: Target, limits: _Limits, rng: np.random.Generator
-) -> tuple[np.ndarray | None, Pilot, np.ndarray]:
+) -> tuple[np.ndarray | None, Pilot | None, np.ndarray]:
     """Widen the sides that have mass beyond them; give no box if that never ends."""
     frame, back, sides = target.frame, fitted.problem.back, np.array([[-1.0], [1.0]])
     estimate = back @ frame.centre
@@ -110,21 +112,28 @@ def _grow(
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
     tried, horizon = [], _horizon(target, np.where(limits.taken | (not anchored), np.inf, reach))
 
-    def strays(pilot: Pilot) -> np.ndarray:
-        return sides[:, None] * (target.locate(pilot.v) - estimate) > horizon[:, None]
+    def strays(v: np.ndarray) -> np.ndarray:
+        return sides[:, None] * (target.locate(v) - estimate) > horizon[:, None]
 
     def has_strayed(pilot: Pilot) -> bool:
         """Whether the stray mass is too large even when a standard error is taken off it."""
-        far = strays(pilot)
+        far = strays(pilot.v)
         return anchored and (pilot.weights @ far - np.sqrt(pilot.weights**2 @ far)).max() > _STRAY
 
+    # A pilot can miss a thin ridge, so those that lead to an edge are first walked.
+    for j, way in target.ridges() if anchored else ():
+        if fitted.problem.chart.bounded[j] and np.isfinite(horizon[0, j]):
+            v = np.outer(_WALK / frame.scale[j], way)
+            stray = np.nan_to_num(softmax(replace(target, box=limits.ends)(v))) @ strays(v)
+            if stray.max() > 5 * _STRAY:  # the margin allows for the ridge's changing width
+                return None, None, stray
     for _ in range(9):
         box, wide = (
             np.where(limits.taken, limits.ends, np.clip(centre + sides * half, *limits.ends))
             for half in (reach, np.maximum(3 * reach, scouted))
         )
         pilot = explore(replace(target, box=wide), mixture, rng, has_strayed)
-        if (stray := pilot.weights @ strays(pilot)).max() > _STRAY:
+        if (stray := pilot.weights @ strays(pilot.v)).max() > _STRAY:
             return None, pilot, stray
         where = target.locate(pilot.v)
         beyond = np.stack([where < box[0], where > box[1]])

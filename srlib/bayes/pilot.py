@@ -46,7 +46,7 @@ def explore(
     target: Target,
     mixture: Mixture,
     rng: np.random.Generator,
-    decisive: Callable[[Pilot], bool] = lambda _: False,
+    decisive: Callable[[Pilot], bool] | None = None,
 ) -> Pilot:
     """Refit the mixture to its own draws until it stops improving, or a pilot is ``decisive``."""
     k = len(target.frame.centre)
@@ -69,7 +69,8 @@ def explore(
         best = max(best, pilot.efficiency)
         if stalled := settled >= 2 and best < 0.3 and len(mixture.fitted) <= 8 and k <= FEW:
             settled = 0
-        if pilot.efficiency > 0.5 or settled >= 2 or round_ == _MAX_ROUNDS - 1 or decisive(pilot):
+        done = pilot.efficiency > 0.5 or settled >= 2 or round_ == _MAX_ROUNDS - 1
+        if done or (decisive and decisive(pilot)):
             return pilot
         # Flattening the weights keeps enough draws in play to move towards a distant target.
         wanted = min(0.03 * size, np.isfinite(log_weights).sum() / 2)

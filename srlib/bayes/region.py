@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
+from srlib.bayes.horizon import LOGIT_LIMIT, STRAY, Horizon
 from srlib.bayes.pilot import Pilot, explore
 from srlib.bayes.proposal import Mixture, seed_mixture
 from srlib.bayes.repairs import repaired
@@ -27,10 +27,6 @@ Range = tuple[float, float]
 _FIRST_REACH = 8.0  # standard errors on each side
 _NEGLIGIBLE = 3e-4  # a region grows until no more of the mass than this lies outside it
 _MOVE = 0.01  # of an interval's width; half the promised 2%, to allow for the pilot's noise
-_FAR_LOGIT = 10.0  # from the estimate
-_STRAY = 0.002  # more of the mass than this beyond a horizon belongs to a pole or a plateau
-_LOGIT_LIMIT = 33.0  # beyond it a bounded parameter rounds to its edge
-_WALK = np.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 661)
 
 
 @dataclass(frozen=True)
@@ -48,8 +44,9 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
     given = read_bounds(bounds, problem.names)
     while True:
         limits = _limits(fitted, target, given)
-        box, pilot, outside = _grow(fitted, target, limits, rng)
-        if box is not None and pilot is not None:
+        settled, outside = _grow(fitted, target, limits, rng)
+        if settled:
+            box, pilot = settled
             target = replace(target, box=box)
             weights = pilot.weights * target.contains(target.frame.to_point(pilot.v)[0])
             if weights.sum() < 1 - _NEGLIGIBLE:  # the mixture has been courting the mass outside
@@ -83,7 +80,7 @@ def _limits(fitted: Fitted, target: Target, bounds: dict[str, Range]) -> _Limits
                 "the bounds or the prior."
             )
     ends = chart.to_line(ends)
-    far = np.array([(np.inf, 600.0, _LOGIT_LIMIT)[domain.edges] for domain in chart.domains])
+    far = np.array([(np.inf, 600.0, LOGIT_LIMIT)[domain.edges] for domain in chart.domains])
     return _Limits(np.clip(ends, -far, far), np.isfinite(ends))
 
 
@@ -100,8 +97,11 @@ def _arcs(ranges: list[Range], estimate: float, half_turn: float) -> list[Range]
 @np.errstate(all="ignore")
 def _grow(
     fitted: Fitted, target: Target, limits: _Limits, rng: np.random.Generator
-) -> tuple[np.ndarray | None, Pilot | None, np.ndarray]:
-    """Widen the sides that have mass beyond them; give no box if that never ends."""
+) -> tuple[tuple[np.ndarray, Pilot] | None, np.ndarray]:
+    """Widen the sides that have mass beyond them.
+
+    Returns the box and its pilot, or None if that never ends; and the mass beyond each side.
+    """
     frame, back, sides = target.frame, fitted.problem.back, np.array([[-1.0], [1.0]])
     estimate = back @ frame.centre
     centre = np.clip(estimate, *limits.ends)
@@ -110,37 +110,26 @@ def _grow(
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
-    tried, horizon = [], _horizon(target, np.where(limits.taken | (not anchored), np.inf, reach))
-
-    def strays(v: np.ndarray) -> np.ndarray:
-        return sides[:, None] * (target.locate(v) - estimate) > horizon[:, None]
-
-    def has_strayed(pilot: Pilot) -> bool:
-        """Whether the stray mass is too large even when a standard error is taken off it."""
-        far = strays(pilot.v)
-        return anchored and (pilot.weights @ far - np.sqrt(pilot.weights**2 @ far)).max() > _STRAY
-
-    # A pilot can miss a thin ridge, so those that lead to an edge are first walked.
-    for j, way in target.ridges() if anchored else ():
-        if fitted.problem.chart.bounded[j] and np.isfinite(horizon[0, j]):
-            v = np.outer(_WALK / frame.scale[j], way)
-            stray = np.nan_to_num(softmax(replace(target, box=limits.ends)(v))) @ strays(v)
-            if stray.max() > 5 * _STRAY:  # the margin allows for the ridge's changing width
-                return None, None, stray
+    horizon = Horizon.of(target, np.where(limits.taken | (not anchored), np.inf, reach))
+    if anchored and (stray := horizon.along_ridges(limits.ends)) is not None:
+        return None, stray
+    tried = []
     for _ in range(9):
         box, wide = (
             np.where(limits.taken, limits.ends, np.clip(centre + sides * half, *limits.ends))
             for half in (reach, np.maximum(3 * reach, scouted))
         )
-        pilot = explore(replace(target, box=wide), mixture, rng, has_strayed)
-        if (stray := pilot.weights @ strays(pilot.v)).max() > _STRAY:
-            return None, pilot, stray
+        pilot = explore(
+            replace(target, box=wide), mixture, rng, horizon.is_passed if anchored else None
+        )
+        if (stray := pilot.weights @ horizon.beyond(pilot.v)).max() > STRAY:
+            return None, stray
         where = target.locate(pilot.v)
         beyond = np.stack([where < box[0], where > box[1]])
         mass, inside = pilot.weights @ beyond, np.logical_not(beyond.any(axis=(0, 2)))
         outside = 1 - pilot.weights @ inside
         if outside < _NEGLIGIBLE:
-            return box, pilot, mass
+            return (box, pilot), mass
         tried.append((outside, box, pilot, where, inside))
         widen = mass > min(_NEGLIGIBLE, mass.max()) / 4
         # Coefficients are correlated, so the tail of one is cut off by the box of another.
@@ -152,24 +141,7 @@ def _grow(
         mixture, before = pilot.mixture, min(before, outside)
     outside, box, pilot, where, inside = min(tried, key=lambda attempt: attempt[0])
     steady = outside < 0.1 and _movement(fitted, where, pilot.weights, inside) < _MOVE
-    return box if steady else None, pilot, mass
-
-
-def _horizon(target: Target, reach: np.ndarray) -> np.ndarray:
-    """How far (2, k) from the estimate the reference prior may carry the posterior.
-
-    Tripling cannot expose mass that has gathered at an edge, since a limit there moves no further.
-    Nor can it expose the plateau of a score that saturates, on which that prior is proper;
-    there the horizon is ``reach``.
-    """
-    problem = target.calibration.problem
-    horizon = np.full(reach.shape, np.inf)
-    for j, (name, domain) in enumerate(problem.domains.items()):
-        if name in target.prior.replaceable and domain.edges == 2:
-            horizon[:, j] = _FAR_LOGIT
-        elif name in target.prior.replaceable and j < problem.p and target.saturates:
-            horizon[:, j] = reach[:, j]
-    return horizon
+    return (box, pilot) if steady else None, mass
 
 
 def _first_guess(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,22 +39,20 @@ class Condensed(NamedTuple):
         parts = [([c if len(c) == 1 else c[batch] for c in at], count) for at, count in self.parts]
         return Condensed(self.loss, parts)
 
-    def sums(self, values: Values, names: tuple[str, ...] = (), order: int = 0) -> Derivatives:
-        """The total score and its derivatives in ``names``, each broadcasting to (batch,)."""
-        result: Derivatives = {}
-        for points, count, derivatives in self._terms(values, names, order):
-            for index, part in derivatives.items():
-                result[index] = result.get(index, 0) + count * total(part, points)
-        return result
-
-    def size(self, values: Values) -> np.ndarray:
-        """The sum of the points' magnitudes, which sets the rounding error of the total."""
-        sizes = [count * total(np.abs(d[()]), points) for points, count, d in self._terms(values)]
-        return np.sum(sizes, axis=0)
-
-    def _terms(
+    def sums(
         self, values: Values, names: tuple[str, ...] = (), order: int = 0
-    ) -> Iterator[tuple[int, float, Derivatives]]:
+    ) -> tuple[Derivatives, np.ndarray]:
+        """The total score with its derivatives in ``names``; and the sum of its points' magnitudes.
+
+        Each broadcasts to (batch,). Only a search needs the last, so at ``order`` 0 it is zero.
+        """
+        result: Derivatives = {}
+        size = np.zeros(())
         for term, (at, count) in zip(self.loss.terms, self.parts, strict=True):
             derivatives = self.loss.evaluate(term, term.pointwise, at, values, names, order)
-            yield at[0].shape[-1], count, derivatives
+            points = at[0].shape[-1]
+            for index, part in derivatives.items():
+                result[index] = result.get(index, 0) + count * total(part, points)
+            if order:
+                size = size + count * total(np.abs(derivatives[()]), points)
+        return result, size

@@ -186,7 +186,7 @@ class Problem:
     def total(self, theta: np.ndarray) -> np.ndarray:
         """The total score, (batch,)."""
         if len(theta) > len(self.x) and self.loss.quadratic and not (self.design or self.known):
-            return self._condensed.sums(self.values(theta))[()]
+            return self._condensed.sums(self.values(theta))[0][()]
         value = np.zeros(len(theta))
         for batch, part in self.chunks(len(theta)):
             value[batch] += total(part.row_derivatives(theta[batch], 0)[()], part.n)
@@ -202,8 +202,8 @@ class Problem:
         size, k = theta.shape
         sums = Totals(np.zeros(size), np.zeros(size), np.zeros((size, k)), np.zeros((size, k, k)))
         if self.loss.quadratic and self.loss.terms[0].blocks and not (self.design or self.known):
-            at = self._condensed.sums(values := self.values(theta), self.others, 2)
-            sums.value[:], sums.size[:] = at[()], self._condensed.size(values)
+            at, sums.size[:] = self._condensed.sums(self.values(theta), self.others, 2)
+            sums.value[:] = at[()]
             for a, b in np.ndindex(k, k):
                 sums.gradient[:, a], sums.hessian[:, a, b] = at[a,], at[min(a, b), max(a, b)]
             return sums

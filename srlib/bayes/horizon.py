@@ -1,0 +1,61 @@
+"""How far from the estimate the reference prior may carry a posterior.
+
+Tripling a region cannot expose mass that has gathered at an edge, since a limit there moves no
+further. Nor can it expose the plateau of a score that saturates, on which that prior is proper.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from srlib.bayes.pilot import Pilot
+from srlib.bayes.target import Target
+
+STRAY = 0.002  # more of the mass than this beyond the horizon belongs to a pole or a plateau
+LOGIT_LIMIT = 33.0  # beyond it a bounded parameter rounds to its edge
+_FAR_LOGIT = 10.0
+_WALK = np.linspace(-LOGIT_LIMIT, LOGIT_LIMIT, 661)
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """The ``distance`` (2, k) below and above the estimate, in each parameter's coordinate."""
+
+    target: Target
+    distance: np.ndarray
+
+    @classmethod
+    def of(cls, target: Target, reach: np.ndarray) -> Horizon:
+        """Ten logits for a parameter with two edges; ``reach`` for saturating coefficients."""
+        problem, distance = target.calibration.problem, np.full(reach.shape, np.inf)
+        for j, (name, domain) in enumerate(problem.domains.items()):
+            if name in target.prior.replaceable and domain.edges == 2:
+                distance[:, j] = _FAR_LOGIT
+            elif name in target.prior.replaceable and j < problem.p and target.saturates:
+                distance[:, j] = reach[:, j]
+        return cls(target, distance)
+
+    def beyond(self, v: np.ndarray) -> np.ndarray:
+        """Which draws lie past each side, (2, draws, k)."""
+        target = self.target
+        gap = target.locate(v) - target.calibration.problem.back @ target.frame.centre
+        return np.stack([-gap, gap]) > self.distance[:, None]
+
+    def is_passed(self, pilot: Pilot) -> bool:
+        """Whether the stray mass is too large even when a standard error is taken off it."""
+        far = self.beyond(pilot.v)
+        return bool((pilot.weights @ far - np.sqrt(pilot.weights**2 @ far)).max() > STRAY)
+
+    def along_ridges(self, ends: np.ndarray) -> np.ndarray | None:
+        """The stray mass (2, k) on a ridge to an edge, if one has too much; a pilot can miss it."""
+        target = replace(self.target, box=ends)
+        for j, way in target.ridges():
+            if target.calibration.problem.chart.bounded[j] and np.isfinite(self.distance[0, j]):
+                v = np.outer(_WALK / target.frame.scale[j], way)
+                stray = np.nan_to_num(softmax(target(v))) @ self.beyond(v)
+                if stray.max() > 5 * STRAY:  # the margin allows for the ridge's changing width
+                    return stray
+        return None

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.engine.choice import INFORMATION
 from srlib.engine.fitted import Fitted, fit_one
 from srlib.engine.problem import Problem
+from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, check_choice
 from srlib.models.catalogue import Normal
 from srlib.models.model import Model
@@ -162,9 +162,8 @@ def _estimate(
             f"There are {len(problem.names)} parameters but only {problem.n} usable "
             f"row{'s' * (problem.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
         )
-    reconcile = score is None and problem.loss.bounded
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
     first = read_start(problem, start)
     return fit_one(
-        problem, first, information, reconcile=reconcile, groups=codes, labels=sample.labels
+        problem, first, information, default=score is None, groups=codes, labels=sample.labels
     )

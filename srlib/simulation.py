@@ -13,11 +13,11 @@ from scipy.special import ndtri
 
 from srlib.bayes.preparation import weighted_draws
 from srlib.engine import efficiency, moments
-from srlib.engine.choice import INFORMATION, choose
 from srlib.engine.estimation import estimate
-from srlib.engine.fitted import fit_one, off_edges
+from srlib.engine.fitted import fit_one
 from srlib.engine.minima import Start
 from srlib.engine.problem import Problem
+from srlib.engine.uncertainty import INFORMATION, resolved
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL
 from srlib.inference.intervals import limits
@@ -125,7 +125,7 @@ def coverage(
         for method in methods:
             if check_choice("Each method", method, (*METHODS, "posterior")) != "posterior":
                 check_method(method, problem, information)
-        problems.append((problem, score is None and problem.loss.bounded))
+        problems.append((problem, score is None))
     study = _Study(
         problems,
         truth,
@@ -151,7 +151,7 @@ def coverage(
 
 @dataclass(frozen=True)
 class _Study:
-    """Everything that a worker needs. Each problem comes with whether its gamma may be raised."""
+    """Everything that a worker needs. Each problem comes with whether its score is the default."""
 
     problems: list[tuple[Problem, bool]]
     truth: np.ndarray
@@ -176,16 +176,17 @@ class _Study:
             zip((*METHODS, "posterior"), rng.integers(2**63, size=len(METHODS) + 1), strict=True)
         )
         results = np.zeros((len(self.problems), len(self.methods), 3, size))
-        for (problem, reconcile), rows in zip(self.problems, results, strict=True):
+        for (problem, default), rows in zip(self.problems, results, strict=True):
             problem = replace(problem, x=x)
-            fits = self._fit(problem, reconcile)
+            found = estimate(problem, self.start, default=default, rivals=False)
+            fits = Fits.of(found, resolved(self.information, None))
             null = Null(fits, np.full((size, 1), self.interest), np.full((size, 1), self.value))
             for method, row in zip(self.methods, rows, strict=True):
                 stream = np.random.default_rng(seeds[method])
                 if method == "posterior":
                     singles = (problem.take(slice(i, i + 1)) for i in range(size))
                     row[:2] = np.transpose(
-                        [self._credible(one, reconcile, stream) for one in singles]
+                        [self._credible(one, default, stream) for one in singles]
                     )
                     continue
                 row[0], used = statistics(null, method, stream, self.alpha)
@@ -213,20 +214,12 @@ class _Study:
                 )
         return x
 
-    def _fit(self, problem: Problem, reconcile: bool) -> Fits:
-        found = estimate(
-            problem, self.start, reconcile=reconcile, rivals=False, information=self.information
-        )
-        choice = choose(found.problem, off_edges(problem, found.solution.theta), self.information)
-        modelled = ~choice.corrected & (self.information != "empirical")
-        return Fits.of(found, choice.sandwich, modelled, choice.df)
-
     def _credible(
-        self, problem: Problem, reconcile: bool, rng: np.random.Generator
+        self, problem: Problem, default: bool, rng: np.random.Generator
     ) -> tuple[float, float]:
         """The normal score of the posterior mass above the truth, and the interval's length."""
         try:
-            fitted = fit_one(problem, self.start, self.information, reconcile=reconcile)
+            fitted = fit_one(problem, self.start, self.information, default=default)
             draws = weighted_draws(fitted, rng)
         except InferenceError:
             return np.nan, np.nan

@@ -13,15 +13,17 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from srlib.bayes.objective import in_chunks, varying
 from srlib.engine import moments
 from srlib.engine.estimation import estimate
 from srlib.engine.fitted import Fitted, off_edges
 from srlib.engine.minima import Start
+from srlib.engine.ordering import in_order
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
+from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError
 
 REPLICATIONS = 999
@@ -39,11 +41,11 @@ class Goal(NamedTuple):
 
 def check_simulable(fitted: Fitted) -> None:
     """Refuse a fit whose model is in doubt, or which is too large to simulate."""
-    if fitted.information != "expected":
+    if fitted.information not in MODELLED:
         raise InferenceError(
             'calibration="bootstrap" simulates from the model, which this fit does not trust: its '
-            f'information is "{fitted.information}". Use calibration="normalised", or fit with '
-            'information="expected" if the model is right.'
+            f'information is "{fitted.information}". Use calibration="normalised", or fit '
+            "without groups and with the default information."
         )
     if (size := fitted.problem.x.size * len(fitted.named)) > MAX_SIZE:
         raise InferenceError(
@@ -55,10 +57,12 @@ def check_simulable(fitted: Fitted) -> None:
 @np.errstate(all="ignore")
 def covering_limits(fitted: Fitted, rng: np.random.Generator) -> Goal:
     """Simulate and refit, and turn the law of each estimate's error into 95% limits."""
-    problem = fitted.problem.scored_by(fitted.problem.tuned_score, fitted.problem.gamma)
+    problem = in_order(fitted.problem.scored_by(fitted.problem.tuned_score, fitted.problem.gamma))
     truth, k = off_edges(problem, fitted.theta), len(problem.names)
     theta = _refits(problem, truth, fitted.estimate.asked, rng)
-    goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), fitted.covariance[None]
+    goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), _variances(problem, truth)
+    ratio, df = fitted.uncertainty.ratio[0], fitted.uncertainty.ratio_df[0]
+    widening = np.sqrt(ratio) * stdtrit(df, TAILS[1]) / ndtri(TAILS[1])
     # A lone parameter has nothing to adjust its standard error for.
     variances = variance if k == 1 and not problem.p else _variances(problem, theta)
     for j, domain in enumerate(problem.chart.domains):
@@ -67,6 +71,7 @@ def covering_limits(fitted: Fitted, rng: np.random.Generator) -> Goal:
         errors = np.interp(points, knots, distances) * np.interp(centre, knots, widths)
         errors /= _error_if(problem, theta, variances, j, centre, np.interp(centre, knots, widths))
         quantiles = -np.nanquantile(errors, TAILS[::-1], method="weibull")
+        quantiles += (widening[j] - 1) * (quantiles - quantiles.mean())
         observed = distances * widths / _error_if(problem, truth, variance, j, knots, widths)
         above = np.fmax.accumulate(np.where(distances > 0, observed, 0))
         observed = above + np.fmin.accumulate(np.where(distances < 0, observed, 0)[::-1])[::-1]

@@ -64,11 +64,15 @@ class Calibration:
         C = self.C @ np.linalg.solve(back, (self.spread / spread)[:, None] * back)
         return replace(self, C=C, spread=spread, shift=shift)
 
-    def stretch(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        """Apply ``matrix`` to each row's distance from the kernel's mode."""
+    def moved(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        """Apply ``matrix`` to each row's distance from the kernel's mode, in its coordinates."""
         centre = self.coordinates.to_line(self.estimate)
         gap = self.coordinates.to_line(theta) - self.mode
-        return self.coordinates.from_line(centre + (matrix @ gap.T).T)  # keeps columns contiguous
+        return centre + (matrix @ gap.T).T  # keeps columns contiguous
+
+    def stretch(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        """The same, as parameters."""
+        return self.coordinates.from_line(self.moved(theta, matrix))
 
     @np.errstate(all="ignore")
     def log_kernel(self, theta: np.ndarray) -> np.ndarray:
@@ -89,7 +93,9 @@ def calibrate(fitted: Fitted, name: str, root: str, coordinates: Any) -> Calibra
     check_choice("root", root, ROOTS)
     problem, sandwich, estimate = fitted.problem, fitted.sandwich, fitted.theta[0]
     chart = _coordinates(fitted, name, check_names("coordinates", coordinates, problem.names))
-    weight = float(sandwich.weight[0]) if name not in ("curvature", "none") else 1.0
+    # The weight sets the kernel's shape and C its width, so the model can keep deciding the first.
+    shaping = fitted.moderation.expected if fitted.moderation and name != "magnitude" else sandwich
+    weight = float(shaping.weight[0]) if name not in ("curvature", "none") else 1.0
     C = np.eye(len(estimate))
     if name not in ("magnitude", "none"):
         # The other roots depend on the basis, so they are taken in the user's.

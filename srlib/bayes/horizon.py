@@ -1,7 +1,7 @@
 """How far from the estimate the reference prior may carry a posterior.
 
 Tripling a region cannot expose mass that has gathered at an edge, since a limit there moves no
-further. Nor can it expose the plateau of a score that saturates, on which that prior is proper.
+further.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from scipy.special import softmax
 from srlib.bayes.pilot import Pilot
 from srlib.bayes.target import Target
 
-STRAY = 0.002  # more of the mass than this beyond the horizon belongs to a pole or a plateau
+STRAY = 0.002  # more of the mass than this beyond the horizon belongs to a pole
 LOGIT_LIMIT = 33.0  # beyond it a bounded parameter rounds to its edge
 _FAR_LOGIT = 10.0
 _WALK = np.linspace(-LOGIT_LIMIT, LOGIT_LIMIT, 661)
@@ -28,15 +28,11 @@ class Horizon:
     distance: np.ndarray
 
     @classmethod
-    def of(cls, target: Target, reach: np.ndarray) -> Horizon:
-        """Ten logits for a parameter with two edges; ``reach`` for saturating coefficients."""
-        problem, distance = target.calibration.problem, np.full(reach.shape, np.inf)
-        for j, (name, domain) in enumerate(problem.domains.items()):
-            if name in target.prior.replaceable and domain.edges == 2:
-                distance[:, j] = _FAR_LOGIT
-            elif name in target.prior.replaceable and j < problem.p and target.saturates:
-                distance[:, j] = reach[:, j]
-        return cls(target, distance)
+    def of(cls, target: Target) -> Horizon:
+        """Ten logits for a parameter with two edges, and no limit for any other."""
+        domains = target.calibration.problem.domains.items()
+        held = [name in target.prior.replaceable and domain.edges == 2 for name, domain in domains]
+        return cls(target, np.where([held, held], _FAR_LOGIT, np.inf))
 
     def beyond(self, v: np.ndarray) -> np.ndarray:
         """Which draws lie past each side, (2, draws, k)."""

@@ -13,10 +13,12 @@ from srlib.bayes.importance import Weighted, weigh
 from srlib.bayes.pilot import Pilot
 from srlib.bayes.priors import Prior, build_prior
 from srlib.bayes.region import settle
-from srlib.bayes.spread import as_wide_as_t, carried, matched, widened
+from srlib.bayes.spread import as_wide_as_t, carried, like_intervals, matched, widened, with_t_tails
+from srlib.bayes.taper import Taper
 from srlib.bayes.target import Frame, Target
 from srlib.engine.fitted import Fitted
 from srlib.errors import fixed_stream
+from srlib.reading.parameters import read_bounds
 
 
 def prepare(
@@ -30,17 +32,23 @@ def prepare(
     progress: Callable[[int], object] = int,
 ) -> tuple[Target, Pilot]:
     """The posterior on its final region, with a pilot sample of it."""
+    problem, normalised = fitted.problem, calibration in ("normalised", "bootstrap")
+    if normalised and fitted.moderation:
+        fitted = with_t_tails(fitted)
 
     def settled(kernel: Calibration, density: Prior, within: Any) -> tuple[Target, Pilot]:
-        wider = widened(fitted, kernel.spread)
+        wider, taper = widened(fitted, kernel.spread), None
+        if normalised and problem.loss.bounded and _is_centred(fitted, density, within):
+            taper = Taper.around(fitted, kernel)
         box = np.empty((2, len(kernel.spread)))
-        target = Target(kernel, density, Frame.around(wider, kernel), box, progress)
+        target = Target(kernel, density, Frame.around(wider, kernel), box, progress, taper)
         return settle(wider, target, within)
 
     kernel, density = calibrate(fitted, calibration, root, coordinates), build_prior(fitted, prior)
+    untuned = not problem.others if fitted.moderation else np.isinf(fitted.df).all()
     if calibration == "bootstrap":
         check_simulable(fitted)
-    elif calibration != "normalised" or np.isinf(fitted.df).all():
+    elif calibration != "normalised" or untuned:
         return settled(kernel, density, bounds)
     # Tuning under the user's own prior or bounds would undo what they say.
     own = isinstance(prior, str) and prior == "reference"
@@ -48,8 +56,17 @@ def prepare(
     if calibration == "bootstrap":
         kernel = matched(kernel, weigh(target, pilot, rng), covering_limits(fitted, rng))
     else:  # a default posterior must not vary with the user's seed
-        kernel = as_wide_as_t(fitted, kernel, weigh(target, pilot, fixed_stream()))
+        tune = like_intervals if fitted.moderation else as_wide_as_t
+        kernel = tune(fitted, kernel, weigh(target, pilot, fixed_stream()))
     return settled(kernel, carried(density, target.prior, kernel), bounds)
+
+
+def _is_centred(fitted: Fitted, prior: Prior, bounds: Any) -> bool:
+    """Whether nothing that the user gave could pull the posterior far from the estimate."""
+    names = fitted.problem.names
+    ranges = read_bounds(bounds, names).items()
+    holds = all(low <= fitted.named[names.index(name)] <= high for name, (low, high) in ranges)
+    return holds and prior.name == "reference"
 
 
 def weighted_draws(fitted: Fitted, rng: np.random.Generator, **options: Any) -> Weighted:

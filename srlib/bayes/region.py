@@ -110,7 +110,7 @@ def _grow(
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
-    horizon = Horizon.of(target, np.where(limits.taken | (not anchored), np.inf, reach))
+    horizon = Horizon.of(target)
     if anchored and (stray := horizon.along_ridges(limits.ends)) is not None:
         return None, stray
     tried = []
@@ -136,7 +136,7 @@ def _grow(
         widen[:, : fitted.problem.p] = widen[:, : fitted.problem.p].any()
         reach = np.where(widen, 3 * reach, reach)
         rising = outside > min(1.5 * before + 3 * _NEGLIGIBLE, 0.4)
-        if (anchored and rising) or (1.2 * reach > room)[mass > 0].any():
+        if (anchored and rising and not target.taper) or (1.2 * reach > room)[mass > 0].any():
             break
         mixture, before = pilot.mixture, min(before, outside)
     outside, box, pilot, where, inside = min(tried, key=lambda attempt: attempt[0])
@@ -151,7 +151,7 @@ def _first_guess(
     problem, frame, calibration = fitted.problem, target.frame, target.calibration
     reach, scouted = np.stack([reach, reach]), np.zeros((2, len(centre)))
     modes = [(frame.from_point(problem.from_named(centre)), frame.covariance)]
-    if (rival := fitted.estimate.rival).found[0]:
+    if (rival := fitted.estimate.rival).found[0] and not (target.taper and fitted.estimate.ladder):
         theta = problem.chart.wrap(rival.theta, fitted.theta)
         point = problem.chart.to_line(calibration.stretch(theta, np.linalg.inv(calibration.C)))[0]
         error = np.sqrt(

@@ -43,7 +43,7 @@ def _coefficients_held(prior: Prior, fitted: Fitted) -> Prior:
     for name in names:
         prior = _cut_normal(prior, fitted, every.index(name))
     note = (
-        f"{_BECAUSE}, or gave weight to a plateau of the score. So for "
+        f"{_BECAUSE}, so for "
         f"{'each coefficient' if len(names) == len(every) else listing(names)} it is multiplied by "
         f"a normal density about the estimate, with an sd of {_breadth(fitted):.3g} standard "
         "errors, cut at three sd."

@@ -1,4 +1,4 @@
-"""Stretch a posterior until its 95% limits match those of a bootstrap, or of t intervals."""
+"""Stretch a posterior until its 95% limits match those of a bootstrap, or of the intervals."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from srlib.bayes.calibration import Calibration
 from srlib.bayes.importance import Weighted
 from srlib.bayes.priors import Factor, Prior
 from srlib.engine.fitted import Fitted
+from srlib.errors import fixed_stream
+from srlib.inference.intervals import limits
+from srlib.inference.profile import Fits
 
 _LEAST_SPREAD = 0.85
 
@@ -27,7 +30,9 @@ def widened(fitted: Fitted, spread: np.ndarray) -> Fitted:
 
 
 @np.errstate(all="ignore")
-def matched(kernel: Calibration, draws: Weighted, goal: Goal) -> Calibration:
+def matched(
+    kernel: Calibration, draws: Weighted, goal: Goal, least: float = _LEAST_SPREAD
+) -> Calibration:
     """Stretch and move the posterior so that its 95% limits are those of ``goal``.
 
     Under a robust score, a posterior much wider than the goal has seen something that simulated
@@ -39,7 +44,7 @@ def matched(kernel: Calibration, draws: Weighted, goal: Goal) -> Calibration:
     low, high = chart.to_line(draws.interval(2 * TAILS[0]).T) - centre
     lower, upper = chart.to_line(goal.limits) - centre
     spread = np.where(np.isnan(lower), goal.spread, (upper - lower) / (high - low))
-    spread = np.maximum(spread, _LEAST_SPREAD * problem.loss.bounded)
+    spread = np.maximum(spread, least * problem.loss.bounded)
     shift = np.nan_to_num(np.clip(0, upper - spread * high, lower - spread * low))
     return kernel.retuned(spread, shift)
 
@@ -86,6 +91,43 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
     return replace(
         prior, factors=factors, supports=supports, replaceable=replaceable, repairs=repairs
     )
+
+
+def with_t_tails(fitted: Fitted) -> Fitted:
+    """Widen a moderated variance by its t quantiles, along axes that ignore how levels are coded."""
+    assert fitted.moderation
+    variance, df, *_ = fitted.moderation.axes[1]
+    widening = stdtrit(df, TAILS[1]) / ndtri(TAILS[1])
+    return replace(fitted, sandwich=fitted.moderation.sandwich(variance * widening**2))
+
+
+@np.errstate(all="ignore")
+def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:
+    """Give the posterior the small-sample accuracy of the confidence intervals.
+
+    Each parameter that is not a coefficient takes the limits of r_S, or of r_adj where that has
+    none. The coefficients share one factor, which takes back what an unknown scale adds to their
+    tails, since `with_t_tails` has counted that already.
+    """
+    assert fitted.moderation
+    problem, p, k = fitted.problem, fitted.problem.p, len(fitted.named)
+    goal = Goal(np.full((2, k), np.nan), np.ones(k))
+    if p:
+        rows = fitted.moderation.axes[0][0, :p]
+        along = Weighted(problem.from_named(draws.values) @ rows.T, draws.weights)
+        lengths = np.diff(along.interval(2 * TAILS[0]))[:, 0]
+        errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T))
+        goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
+    fits, left = Fits.single(fitted), np.arange(p, k)
+    accurate = not (problem.model.support.whole or fitted.at_boundary or p * p > problem.n)
+    for method in ("skew", "adjusted")[not accurate :]:
+        if left.size:
+            ends = limits(fits, left, 2 * TAILS[0], method, fixed_stream())[0].T
+            centre, chart = fits.centre[0, left], problem.chart
+            holds = (chart.low[left] < ends[0]) & (ends[0] < centre) & (centre < ends[1])
+            holds &= ends[1] < np.minimum(chart.high[left], ends[0] + 1.9 * chart.half_turn[left])
+            goal.limits[:, left[holds]], left = ends[:, holds], left[~holds]
+    return matched(kernel, draws, goal, least=0.0)
 
 
 def as_wide_as_t(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:

@@ -9,6 +9,7 @@ import numpy as np
 
 from srlib.bayes.calibration import Calibration
 from srlib.bayes.priors import Prior
+from srlib.bayes.taper import Taper
 from srlib.engine import moments
 from srlib.engine.fitted import Fitted
 
@@ -79,29 +80,20 @@ class Target:
     frame: Frame
     box: np.ndarray
     progress: Callable[[int], object] = int
+    taper: Taper | None = None
 
     def locate(self, v: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of the user's parameters at each row of ``v``."""
         return (self.calibration.problem.back @ self.frame.to_point(v)[0].T).T
 
-    @property
-    def saturates(self) -> bool:
-        """Whether the score levels off as the coefficients of a log or a logit grow."""
-        problem = self.calibration.problem
-        return bool(problem.p and problem.model.predictor and problem.loss.bounded)
-
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:
         """Directions of ``v`` in which long tails run, each with a position at which it is 1.
 
-        In θ*, one bounded parameter moves alone, or else all the coefficients grow in proportion.
+        In θ*, one bounded parameter moves alone.
         """
         calibration, scale = self.calibration, self.frame.scale
         undo, chart = np.linalg.inv(calibration.C), calibration.problem.chart
-        stretched, problem = calibration.coordinates.bounded, calibration.problem
-        if self.saturates:
-            way = undo[:, : problem.p] @ calibration.estimate[: problem.p] / scale
-            if way[j := int(np.abs(way).argmax())]:
-                yield j, way / way[j]
+        stretched = calibration.coordinates.bounded
         for j in np.flatnonzero(chart.bounded).tolist():
             way = undo[:, j] * stretched if stretched[j] else np.eye(len(scale))[j]
             yield j, way / scale * scale[j] / way[j]
@@ -123,6 +115,8 @@ class Target:
             at = point.T.take(rows, axis=1).T
             theta = problem.chart.from_line(at)
             result[rows] = self.calibration.log_kernel(theta) + self.prior(theta, at)
+            if self.taper:
+                result[rows] += self.taper(self.calibration, theta)
             self.progress(len(rows))
         return np.where(np.isfinite(result), result, -np.inf)
 

@@ -89,6 +89,13 @@ class Design:
         return np.einsum("ij,ij->i", self.matrix, self.matrix) / len(self.matrix)
 
     @cached_property
+    def discrete(self) -> np.ndarray:
+        """Which of the user's columns take at most three values, as those that code a factor do."""
+        X = self.columns()
+        steps = np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * np.abs(X).max(axis=0)
+        return steps.sum(axis=0) < 3
+
+    @cached_property
     def third_moments(self) -> np.ndarray:
         """The sums over rows of all products of three columns, (1, p**3)."""
         return np.stack([self.gram(column[None]) for column in self.matrix.T]).reshape(1, -1)

@@ -1,4 +1,4 @@
-"""Setting the gamma of a Tsallis score: by its efficiency on clean data, or from the data."""
+"""Setting the gamma of a Tsallis score by its efficiency on clean data."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from srlib.engine import linalg, moments
 from srlib.engine.problem import Problem
-from srlib.engine.solver import Status, minimise
 from srlib.errors import InferenceError
 from srlib.scores import MAX_GAMMA
 
-_CANDIDATES = np.r_[np.arange(40, 20, -1) / 20, 1.01]  # the pilot first; 1.01 stands for 1
+NORMAL_ALPHA = 0.2245  # the gamma - 1 at which a normal mean has efficiency 0.95
 
 Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -46,16 +45,10 @@ def tuned(problem: Problem, theta: np.ndarray) -> Problem:
     if wanted is None:
         return problem
     best = _variance_at_gamma_one(problem, theta)
-
-    def excess(alpha: np.ndarray, which: np.ndarray) -> np.ndarray:
-        trial = problem.take(which).scored_by(problem.score, 1 + alpha)
-        kept = _relative(problem, moments.expected(trial, theta[which]).V, best[which])
-        # The loss of efficiency grows as alpha squared, so this is nearly linear in alpha.
-        return np.sqrt(np.maximum(1 / kept - 1, 0) / (1 / wanted - 1)) - 1
-
+    excess = _excess(problem, theta, best, wanted)
     usable = np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))
     # In most models one gamma serves every sample, so the first one's answer is tried on all.
-    alpha = np.full(len(theta), 0.2245)
+    alpha = np.full(len(theta), NORMAL_ALPHA)
     if problem.model.support.whole and wanted >= 0.9 and usable.size:
         # Binary rows with similar means lose next to nothing at any gamma: Brier's is enough.
         cheap = excess(np.ones(usable.size), usable) < 0
@@ -73,31 +66,31 @@ def tuned(problem: Problem, theta: np.ndarray) -> Problem:
 
 
 @np.errstate(all="ignore")
-def least_error(problem: Problem, start: np.ndarray) -> np.ndarray:
-    """The gamma (batch,) with the least estimated mean squared error (Warwick and Jones 2005).
-
-    The bias is the distance from a pilot, the most robust candidate that has a minimum, and the
-    variance is the empirical sandwich. Both are measured in the pilot's Godambe information, so
-    that the choice does not depend on units.
-    """
-    size, k = start.shape
-    pilot, metric = np.full((size, k), np.nan), np.full((size, k, k), np.nan)
-    errors = np.full((size, len(_CANDIDATES)), np.inf)
-    for j, gamma in enumerate(_CANDIDATES):
-        trial = problem.scored_by(problem.score, np.full(1, gamma))
-        solution = minimise(trial, start)
-        regular = solution.status == Status.REGULAR
-        if (which := np.flatnonzero(regular & ~np.isfinite(metric[:, 0, 0]))).size:
-            pilot[which] = solution.theta[which]
-            metric[which] = moments.expected(trial.take(which), pilot[which]).G
-        bias = problem.chart.wrap(solution.theta - pilot)
-        square = bias[:, :, None] * bias[:, None] + moments.empirical(trial, solution.theta).V
-        error = np.einsum("bij,bij->b", metric, square)
-        errors[:, j] = np.where(regular & np.isfinite(error), error, np.inf)
-    return _CANDIDATES[errors.argmin(axis=1)]
+def efficient_alpha(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The gamma - 1 of efficiency 0.95 at each row of ``theta``, or the normal's if that is less."""
+    alpha = np.full(len(theta), NORMAL_ALPHA)
+    best = _variance_at_gamma_one(problem, theta)
+    excess = _excess(problem, theta, best, 0.95)
+    if (usable := np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))).size:
+        costly = usable[~(excess(alpha[usable], usable) < 1e-3)]
+        if costly.size:
+            alpha[costly] = _secant(excess, costly, NORMAL_ALPHA, 1e-3)
+    return np.minimum(alpha, NORMAL_ALPHA)
 
 
-def _secant(excess: Excess, which: np.ndarray, guess: float) -> np.ndarray:
+def _excess(problem: Problem, theta: np.ndarray, best: np.ndarray, wanted: float) -> Excess:
+    def excess(alpha: np.ndarray, which: np.ndarray) -> np.ndarray:
+        trial = problem.take(which).scored_by(problem.score, 1 + alpha)
+        kept = _relative(problem, moments.expected(trial, theta[which]).V, best[which])
+        # The loss of efficiency grows as alpha squared, so this is nearly linear in alpha.
+        return np.sqrt(np.maximum(1 / kept - 1, 0) / (1 / wanted - 1)) - 1
+
+    return excess
+
+
+def _secant(
+    excess: Excess, which: np.ndarray, guess: float, tolerance: float = 1e-10
+) -> np.ndarray:
     alpha, active = np.full(len(which), guess), np.arange(len(which))
     before, error_before = np.zeros(len(which)), np.full(len(which), -1.0)
     for _ in range(40):
@@ -107,7 +100,7 @@ def _secant(excess: Excess, which: np.ndarray, guess: float) -> np.ndarray:
         # Where gamma is too large for the score to exist, go back halfway.
         usable = np.isfinite(step)
         proposal = np.clip(now + np.where(usable, step, (before - now) / 2), now / 4, now * 4)
-        going = ~(np.abs(error) < 1e-10) & (np.abs(proposal - now) > 1e-13)
+        going = ~(np.abs(error) < tolerance) & (np.abs(proposal - now) > 1e-13)
         going &= (now < MAX_GAMMA - 1) | (proposal < now)
         alpha[active[going]] = np.minimum(proposal[going], MAX_GAMMA - 1)
         before, error_before = np.where(usable, now, before), np.where(usable, error, error_before)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
-from srlib.engine import efficiency, starts
-from srlib.engine.choice import choose
+from srlib.engine import dispersion, efficiency, starts, tuning
+from srlib.engine.ladder import SUBSAMPLE, Ladder, Rungs
 from srlib.engine.minima import Estimate, Start, drop_duplicates, rival_share
+from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
-from srlib.engine.reconciliation import reconciled
-from srlib.engine.solver import Solution, minimise
-
-_PILOT_ROWS = 10_000
+from srlib.engine.solver import Solution, Status, minimise
+from srlib.models.model import Model
 
 
 @np.errstate(all="ignore")
@@ -21,50 +20,104 @@ def estimate(
     problem: Problem,
     start: Start = None,
     *,
-    reconcile: bool = False,
+    default: bool = False,
     rivals: bool = True,
-    information: str = "expected",
     groups: np.ndarray | None = None,
 ) -> Estimate:
-    """Minimise each sample's score from ``start``, and from a second start to look for a rival.
+    """Minimise each sample's score from ``start``; with ``rivals``, look for a second minimum.
 
-    With ``reconcile``, gamma is then changed wherever the estimate and its posterior would
-    disagree; that posterior is the one under ``information`` and ``groups``. Without ``rivals``
-    the second start serves only where the first fails.
+    ``default`` says that the user gave no score, so that a Tsallis score's gamma is srlib's to
+    choose.
     """
-    pilot = starts.thinned(problem, _PILOT_ROWS)
-    guess = starts.plain(pilot) if problem.loss.convex else None
-    first = _first_start(pilot, start, guess)
+    sample = thinned(problem, SUBSAMPLE)
+    guess = starts.plain(sample) if problem.loss.convex else None
+    first = _first_start(sample, start, guess)
+    if problem.score.adaptive or (default and problem.loss.bounded):
+        return _on_a_ladder(problem, first, start, rivals, groups)
     if problem.score.efficiency:
-        at = first if start is None else starts.robust(pilot)
-        if problem.score.adaptive:
-            gamma, reconcile = efficiency.least_error(pilot, at), reconcile or rivals
-        else:
-            gamma = efficiency.tuned(starts.thinned(pilot, 600), at).gamma
-        problem, pilot = (each.scored_by(problem.score, gamma) for each in (problem, pilot))
-    solution = minimise(pilot, first)
+        at = first if start is None else starts.robust(sample)
+        gamma = efficiency.tuned(thinned(sample, 600), at).gamma
+        problem, sample = (each.scored_by(problem.score, gamma) for each in (problem, sample))
+    solution = minimise(sample, first)
     rival = Solution(*(part.copy() for part in solution))
     # Where most rows are fitted exactly, a minimum near least squares would only mislead.
-    search = np.isfinite(first).all(axis=1) & (rivals or reconcile or start is None)
-    search &= (rivals or reconcile) | ~solution.found
+    search = np.isfinite(first).all(axis=1) & (rivals | (~solution.found & (start is None)))
     if guess is None and (which := np.flatnonzero(search)).size:
-        second = _second_start(pilot.take(which), start)
-        rival.put(which, minimise(pilot.take(which), second))
+        rival.put(which, minimise(sample.take(which), _second_start(sample.take(which), start)))
     if start is None:
         solution.put(~solution.found, rival.take(~solution.found))
-    drop_duplicates(pilot, solution, rival)
-    if pilot.n < problem.n:
+    drop_duplicates(sample, solution, rival)
+    if sample.n < problem.n:
         solution = minimise(problem, np.where(solution.status[:, None] == 0, solution.theta, first))
-        if (which := np.flatnonzero(rival.found)).size:
-            rival.put(which, minimise(problem.take(which), rival.theta[which]))
-        drop_duplicates(problem, solution, rival)
-    share, measure = np.zeros(len(first)), partial(choose, information=information, groups=groups)
-    if (which := np.flatnonzero(rival.found)).size:
-        share[which] = rival_share(
-            problem.take(which), solution.theta[which], rival.theta[which], measure
+        _on_all_rows(problem, solution, rival)
+    return Estimate(problem, first, solution, rival, rival_share(problem, solution, rival), start)
+
+
+def _on_a_ladder(
+    nominal: Problem, first: np.ndarray, start: Start, rivals: bool, groups: np.ndarray | None
+) -> Estimate:
+    problem = nominal if nominal.score.adaptive else dispersion.widened(nominal)
+    ladder = Ladder.of(problem, dispersion.with_shape(thinned(problem, SUBSAMPLE), first))
+    if nominal.score.adaptive:
+        choice = tuning.by_squared_error(ladder)
+    else:  # a start of the user's names the minimum, and a higher rung could leave it
+        choice = (
+            tuning.by_agreement(ladder, groups) if start is None else tuning.lowest_rung(ladder)
         )
-    result = Estimate(problem, first, solution, rival, share, problem.gamma, start)
-    return reconciled(result, measure) if reconcile else result
+    problem, solution = tuning.fitted(ladder, choice)
+    rival = Solution(
+        solution.theta.copy(), solution.total.copy(), solution.status * 0 + Status.FAILED
+    )
+    share = np.zeros(len(first))
+    if rivals:
+        second = _second_start(thinned(nominal, SUBSAMPLE), start)
+        rival, share = _rival(ladder.scored(choice.alpha, choice.height), solution, second)
+    problem, solution = _with_dispersion_held(nominal.family, problem, solution)
+    rival = rival._replace(theta=rival.theta[:, : len(problem.names)])
+    if np.ptp(problem.gamma) == 0:
+        problem = replace(problem, gamma=problem.gamma[:1])
+    return Estimate(problem, first, solution, rival, share, start, nominal.family, ladder, choice)
+
+
+def _with_dispersion_held(nominal: Model, problem: Problem, solution: Solution) -> Rungs:
+    if not isinstance(problem, dispersion.Widened):
+        return Rungs(problem, solution)
+    problem, theta = dispersion.settled(nominal, problem, solution.theta)
+    polished = minimise(problem, theta)
+    polished.status[~solution.found] = Status.FAILED
+    return Rungs(problem, polished)
+
+
+@np.errstate(all="ignore")
+def other_rungs(result: Estimate, gamma: np.ndarray) -> Rungs:
+    """One sample's minima at each of ``gamma``, on the ladder that gave ``result``."""
+    assert result.ladder
+    assert result.choice
+    assert result.nominal
+    ladder, chosen = result.ladder.take(np.zeros(len(gamma), dtype=int)), result.choice
+    same = np.isclose(gamma - 1, chosen.alpha)
+    problem = ladder.scored(gamma - 1, np.where(same, chosen.height, ladder.height_at(gamma - 1)))
+    start = np.where(same[:, None], chosen.theta, ladder.approximate(problem).solution.theta)
+    return _with_dispersion_held(result.nominal, *ladder.fit(problem, start))
+
+
+def _rival(problem: Problem, chosen: Solution, second: np.ndarray) -> tuple[Solution, np.ndarray]:
+    """Another minimum of the chosen rung's score when no row is deleted, and its share."""
+    sample = thinned(problem, SUBSAMPLE)
+    own = minimise(sample, chosen.theta)
+    rival = minimise(sample, dispersion.with_shape(sample, second))
+    drop_duplicates(sample, own, rival)
+    if sample.n < problem.n and rival.found.any():
+        own = minimise(problem, chosen.theta)
+        _on_all_rows(problem, own, rival)
+    rival.status[~chosen.found] = Status.FAILED
+    return rival, rival_share(problem, own, rival)
+
+
+def _on_all_rows(problem: Problem, solution: Solution, rival: Solution) -> None:
+    if (which := np.flatnonzero(rival.found)).size:
+        rival.put(which, minimise(problem.take(which), rival.theta[which]))
+    drop_duplicates(problem, solution, rival)
 
 
 def _first_start(problem: Problem, start: Start, guess: np.ndarray | None) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from srlib.engine import starts, trimmed
 from srlib.engine.minima import Estimate
+from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 from srlib.errors import listing, rows_named
 
@@ -51,9 +52,9 @@ def _on_a_plane(problem: Problem) -> np.ndarray:
     def response(part: Problem) -> np.ndarray:
         return starts.less_offset(part, np.log(part.x) if part.model.predictor else part.x)
 
-    pilot = starts.thinned(problem, 600)
+    pilot = thinned(problem, 600)
     assert pilot.design
-    coefficients, _ = trimmed.trimmed_fit(pilot.design, response(pilot))
+    coefficients = trimmed.trimmed_fit(pilot.design, response(pilot)).coefficients
     y = response(problem)[0]
     return np.abs(y - problem.design.matrix @ coefficients[0]) <= 1e-9 * np.median(np.abs(y))
 

@@ -9,44 +9,41 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import moments
-from srlib.engine.choice import choose
 from srlib.engine.estimation import estimate
 from srlib.engine.failures import why_no_minimum
 from srlib.engine.minima import Estimate, Start
-from srlib.engine.misfit import Misfit
+from srlib.engine.moderation import Moderation, restored
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
+from srlib.engine.uncertainty import MODELLED, Uncertainty, measure, moderated, resolved
 from srlib.errors import InferenceError, listing
-
-_REASONS = {
-    Misfit.NONE: "no test of the model rejects it",
-    Misfit.OUTLIERS: "outlying rows would carry much of the expected information",
-    Misfit.UNEQUAL: "the spread of the residuals changes with the covariates",
-    Misfit.OVER: "the data are more dispersed than the model allows",
-    Misfit.UNDER: "the data are less dispersed than the model allows",
-}
+from srlib.models.model import Model
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A batch of one estimate, and its ``sandwich`` under the ``information`` that was chosen.
+    """A batch of one estimate, and its ``uncertainty`` under some ``information``.
 
-    ``df`` (k,) holds the degrees of freedom of the user's parameters, infinite unless the
-    information is "corrected". ``groups`` numbers the rows' groups from zero. ``reason`` is a
-    clause that explains a choice made from the data.
+    ``sandwich`` gives the variance of all the parameters together; under a ``moderation``, it does
+    not depend on how levels are coded. ``groups`` numbers the rows' groups from zero.
     """
 
     estimate: Estimate
     information: str
+    uncertainty: Uncertainty
     sandwich: moments.Sandwich
-    df: np.ndarray
     groups: np.ndarray | None = None
-    reason: str = ""
+    moderation: Moderation | None = None
 
     @property
     def problem(self) -> Problem:
         """The sample, with the gamma that was used."""
         return self.estimate.problem
+
+    @property
+    def model(self) -> Model:
+        """The model that the user gave."""
+        return self.estimate.nominal or self.problem.family
 
     @property
     def theta(self) -> np.ndarray:
@@ -64,14 +61,39 @@ class Fitted:
         return self.problem.back @ self.theta[0]
 
     @cached_property
-    def covariance(self) -> np.ndarray:
-        """The sandwich variance of the user's parameters, (k, k)."""
-        return self.problem.back @ self.sandwich.V[0] @ self.problem.back.T
+    def restored(self) -> np.ndarray:
+        """The same, with the degrees of freedom that the coefficients took from a scale."""
+        theta = self.moderation.restored if self.moderation else restored(self.problem, self.theta)
+        return self.problem.back @ theta[0]
+
+    @property
+    def by_default(self) -> bool:
+        """Whether the estimate is the rung that the default score chose."""
+        return bool(self.estimate.ladder) and not self.problem.score.adaptive
+
+    @property
+    def reported(self) -> np.ndarray:
+        """The estimate that users see: `restored` under the default score, else the minimum."""
+        return self.restored if self.by_default and not self.at_boundary else self.named
 
     @cached_property
+    @np.errstate(all="ignore")
+    def covariance(self) -> np.ndarray:
+        """The variance of the user's parameters, (k, k)."""
+        back = self.problem.back
+        if self.moderation:
+            return self.moderation.matrix(back[None], self.moderation.named.variance)[0]
+        return back @ self.sandwich.V[0] @ back.T
+
+    @property
     def errors(self) -> np.ndarray:
         """The standard errors of the user's parameters, (k,)."""
-        return np.sqrt(np.diag(self.covariance))
+        return self.uncertainty.errors[0]
+
+    @property
+    def df(self) -> np.ndarray:
+        """Their degrees of freedom, (k,); infinite under the expected or empirical information."""
+        return self.uncertainty.df[0]
 
     def require_interior(self, what: str) -> None:
         """Refuse a method that needs the estimate to be nearly normal."""
@@ -96,14 +118,14 @@ def fit_one(
     start: Start,
     information: str,
     *,
-    reconcile: bool,
+    default: bool,
     groups: np.ndarray | None = None,
     labels: pd.Index | None = None,
 ) -> Fitted:
     """Estimate from one sample, or say why no estimate can be trusted."""
     if groups is not None:
         _check_groups(groups, information)
-    result = estimate(problem, start, reconcile=reconcile, information=information, groups=groups)
+    result = estimate(problem, start, default=default, groups=groups)
     problem, solution = result.problem, result.solution
     for found in (solution, result.rival):
         found.theta[:] = problem.chart.wrap(found.theta)
@@ -113,14 +135,25 @@ def fit_one(
         moments.check_defined(problem, result.start)
     if not solution.found[0]:
         raise InferenceError(why_no_minimum(result, labels))
-    choice = choose(problem, off_edges(problem, solution.theta), information, groups)
-    reason = _REASONS[choice.misfit[0]] if information == "auto" else ""
-    if information == "auto":
-        information = "corrected" if choice.corrected[0] else "expected"
-        reason = "" if groups is not None or problem.model.dim else reason
-    if not (np.isfinite(choice.sandwich.V).all() and np.isfinite(choice.sandwich.G).all()):
+    return with_information(result, resolved(information, groups), groups)
+
+
+@np.errstate(all="ignore")
+def with_information(result: Estimate, information: str, groups: np.ndarray | None) -> Fitted:
+    """Measure the uncertainty of one estimate."""
+    problem, moderation = result.problem, None
+    theta = off_edges(problem, result.solution.theta)
+    if information == "moderated":
+        moderation = Moderation(problem, theta)
+        uncertainty = moderated(moderation)
+    else:
+        uncertainty = measure(problem, theta, information, groups)
+    sandwich = moments.Sandwich(uncertainty.K, uncertainty.J)
+    if not (np.isfinite(sandwich.V).all() and np.isfinite(sandwich.G).all()):
         raise InferenceError(_why_singular(problem, information, groups))
-    return Fitted(result, information, choice.sandwich, choice.df[0], groups, reason)
+    if moderation:
+        sandwich = moderation.sandwich(moderation.axes[1].variance)
+    return Fitted(result, information, uncertainty, sandwich, groups, moderation)
 
 
 def _check_groups(groups: np.ndarray, information: str) -> None:
@@ -146,7 +179,7 @@ def _why_singular(problem: Problem, information: str, groups: np.ndarray | None)
             f"It needs more groups than parameters, and there are {groups.max() + 1:,} groups for "
             f"{len(problem.names)} parameters. Drop terms, or use smaller groups."
         )
-    elif information != "expected":
+    elif information not in MODELLED:
         cure = 'There may be too few rows that carry weight: use information="expected".'
     return (
         f"The {information} information is singular, so {listing(problem.names)} cannot all be "

@@ -17,6 +17,7 @@ from srlib.engine.problem import Problem
 
 _FOLLOWED = 1 - 1e-6  # at this leverage nothing is left of a unit's residual
 _NEGLIGIBLE = 1e-3  # a group with less leverage than this is left as it is
+_INFLUENTIAL = 20_000  # rows; all the others add less than one over this to 1 / df
 _MAX_WORK = 2e9  # beyond it, the degrees of freedom ignore the correlation between residuals
 
 
@@ -45,35 +46,57 @@ def clustered(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) ->
     return moments.Sandwich(problem.totals(theta).hessian, sums.mT @ sums)
 
 
+class Corrected(NamedTuple):
+    """The corrected sandwich, and the degrees of freedom (batch, k) of the user's parameters.
+
+    For independent rows, ``Z`` holds the most influential rows of the weighted design in an
+    orthonormal basis, to which ``undo`` takes a contrast of the coefficients.
+    """
+
+    sandwich: moments.Sandwich
+    df: np.ndarray
+    Z: np.ndarray
+    undo: np.ndarray
+
+    def noise(self, contrasts: np.ndarray) -> np.ndarray:
+        """One over the degrees of freedom of any contrasts (batch or 1, p, m)."""
+        return _row_noise(self.Z, _unit(self.undo @ contrasts))
+
+
 @np.errstate(all="ignore")
-def corrected(
-    problem: Problem, theta: np.ndarray, groups: np.ndarray | None
-) -> tuple[moments.Sandwich, np.ndarray]:
-    """The corrected sandwich, and the degrees of freedom (batch, k) of the user's parameters."""
-    n, (size, k) = problem.n, theta.shape
+def corrected(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> Corrected:
+    """Correct the sandwich at each row of ``theta``."""
+    size, k = theta.shape
     sums = group_sums(problem.row_gradients(theta), groups)
     J, df = np.zeros((size, k, k)), np.empty((size, k))
+    influential = to_basis = np.zeros((size, 0, 0))
     for place in problem.places:
-        if problem.design and place is problem.places[0]:
+        if coefficients := bool(problem.design) and place is problem.places[0]:
             if not problem.p:
                 continue
             Z, root, dispersion = _weighted_design(problem, theta)
         else:
-            Z, root, dispersion = np.full((1, n, 1), n**-0.5), np.ones((1, 1, 1)), np.zeros(1)
+            Z = np.sqrt(problem.weighted(np.ones((1, problem.n))) / problem.count[:, None])
+            Z, root, dispersion = Z[..., None], np.ones((1, 1, 1)), np.zeros(1)
         undo = np.linalg.inv(root)
-        contrasts = undo @ problem.back[place, place].T
-        contrasts /= np.linalg.norm(contrasts, axis=1, keepdims=True)
+        contrasts = _unit(undo @ problem.back[place, place].T)
         if groups is None:
-            result = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
+            result, Z = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
         else:
             result = _adjust_groups(Z, sums[..., place] @ undo, contrasts, groups)
+        if coefficients:
+            influential, to_basis = Z, undo
         sums[..., place] = result.gradients @ root
         # Where a unit leaves no residual, the other rows' dispersion stands in for its own.
         J[:, place, place] = dispersion[:, None, None] * root @ result.unseen @ root
         df[:, place] = 1 / result.variance
-    most = max(min(sums.shape[1] - 1, n - problem.p), 1)
+    most = np.maximum(np.minimum(sums.shape[1] - 1, problem.count - problem.p), 1)
     sandwich = moments.Sandwich(problem.totals(theta).hessian, J + sums.mT @ sums)
-    return sandwich, np.clip(df, 1, most)
+    return Corrected(sandwich, np.clip(df, 1, most[:, None]), influential, to_basis)
+
+
+def _unit(contrasts: np.ndarray) -> np.ndarray:
+    return contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
 
 
 def _weighted_design(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -90,22 +113,47 @@ def _weighted_design(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, .
     weights = np.where(usable, weights, 1.0)
     root = linalg.power(problem.design.gram(weights), 0.5)
     Z = np.sqrt(weights)[..., None] * problem.design.matrix @ np.linalg.inv(root)
-    return Z, root, dispersion * problem.n / max(problem.n - problem.p, 1)
+    return Z, root, dispersion * problem.count / np.maximum(problem.count - problem.p, 1)
 
 
 def _gain(leverage: np.ndarray) -> np.ndarray:
     return np.where(leverage < _FOLLOWED, (1 - leverage) ** -0.5, 0.0)
 
 
-def _adjust_rows(Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray) -> _Adjusted:
+def _adjust_rows(
+    Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray
+) -> tuple[_Adjusted, np.ndarray]:
+    """Also give the rows of ``Z`` that decide the degrees of freedom."""
     leverage = np.einsum("bij,bij->bi", Z, Z)[..., None]
-    gain, reach = _gain(leverage), Z @ contrasts
-    variance = np.square(reach**2 * (gain > 0)).sum(axis=1)
-    if Z[0].size * Z.shape[2] ** 2 < _MAX_WORK:
-        for j in range(Z.shape[2]):
-            variance[:, j] += _between(Z * (gain * reach[..., j, None]))
+    gain = _gain(leverage)
     alone = Z[:, (gain == 0).any(axis=(0, 2))] * (gain == 0)[:, (gain == 0).any(axis=(0, 2))]
-    return _Adjusted(gradients * gain, alone.mT @ alone, variance)
+    most = max(_INFLUENTIAL, 20 * Z.shape[2])
+    if Z.shape[1] > most:
+        Z = np.take_along_axis(Z, np.argpartition(leverage, -most, axis=1)[:, -most:], axis=1)
+    return _Adjusted(gradients * gain, alone.mT @ alone, _row_noise(Z, contrasts)), Z
+
+
+def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """Half the variance of the estimated variance of each unit contrast, (batch, m)."""
+    gain, count = _gain(np.einsum("bij,bij->bi", Z, Z)[..., None]), contrasts.shape[-1]
+    size, n, p = Z.shape
+    width, parts = max(2**22 // (size * n), 1), []
+    # Two rows' residuals are correlated by their entry in the hat matrix.
+    paired = n * min(n, p * p) * max(count, p) < _MAX_WORK
+    if paired and n < p * p:
+        hat = np.square(Z @ Z.mT) * (1 - np.eye(n))
+    for left in range(0, count, width):
+        shares = np.square(Z @ contrasts[..., left : left + width])
+        noise = np.square(shares * (gain > 0)).sum(axis=1)
+        shares = shares * gain**2
+        if paired and n < p * p:
+            noise += np.einsum("bim,bim->bm", shares, hat @ shares)
+        elif paired:
+            products = (Z[..., None] * Z[..., None, :]).reshape(size, n, -1)
+            own = np.square(shares * np.einsum("bij,bij->bi", Z, Z)[..., None]).sum(axis=1)
+            noise += np.maximum(np.square(products.mT @ shares).sum(axis=1) - own, 0)
+        parts.append(noise)
+    return np.concatenate(parts, axis=1)
 
 
 def _adjust_groups(
@@ -116,7 +164,7 @@ def _adjust_groups(
     leverage = group_sums(np.einsum("bij,bij->bi", Z, Z)[..., None], groups)
     heavy = np.flatnonzero((leverage > _NEGLIGIBLE).any(axis=(0, 2)))
     order, ends = np.argsort(groups, kind="stable"), np.r_[0, np.cumsum(np.bincount(groups))]
-    unseen, echoes = np.zeros((size, p, p)), []
+    unseen, overlaps = np.zeros((size, p, p)), []
     for g in heavy:
         _, singular, axes = np.linalg.svd(Z[:, order[ends[g] : ends[g + 1]]], full_matrices=False)
         own = singular[..., None] ** 2
@@ -125,10 +173,10 @@ def _adjust_groups(
         unseen += axes.mT @ ((gain == 0) * axes)
         shares[:, g] = ((gain > 0) * own * reach**2).sum(axis=1)
         if len(heavy) * p**3 < _MAX_WORK:
-            echoes.append(axes.mT @ (own * gain * reach))
+            overlaps.append(axes.mT @ (own * gain * reach))
     variance = np.square(shares).sum(axis=1)
-    for j in range(p if echoes else 0):
-        variance[:, j] += _between(np.stack([echo[..., j] for echo in echoes], axis=1))
+    for j in range(p if overlaps else 0):
+        variance[:, j] += _between(np.stack([each[..., j] for each in overlaps], axis=1))
     return _Adjusted(gradients, unseen, variance)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from srlib.engine import linalg
-from srlib.engine.design import Design
+from srlib.engine.covariates import covariate_weights
 from srlib.engine.problem import Problem
 from srlib.models.model import Values
 from srlib.scores import LogScore
@@ -49,7 +49,7 @@ def refined(rows: Rows, suggested: np.ndarray, lts: np.ndarray, flat: np.ndarray
     """Choose between the trimmed fit ``lts`` and a fit to the rows with ordinary covariates."""
     design = rows.problem.design
     assert design
-    inside = ordinary_rows(design) * np.ones_like(suggested)
+    inside = (covariate_weights(design, design) > 0.5) * np.ones_like(suggested)
     least, counts = rows.at(suggested, 0)[0], rows.problem.model.support.whole
 
     def deviance(coefficients: np.ndarray) -> np.ndarray:
@@ -107,27 +107,3 @@ def _descend(
         reach = np.abs(usable * (step @ design.matrix.T)).max(axis=1, keepdims=True)
         coefficients = coefficients - step * np.minimum(2.5 / reach, 1)
     return coefficients
-
-
-def ordinary_rows(design: Design) -> np.ndarray:
-    """Which rows are near the bulk of the continuous covariates.
-
-    The bulk is found by concentration steps towards the minimum covariance determinant (Rousseeuw
-    and Van Driessen 1999), from the rows nearest the columns' medians.
-    """
-    X = design.columns()
-    size = np.abs(X).max(axis=0)
-    low, middle, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
-    levels = 1 + (np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * size).sum(axis=0)
-    varied = (levels > 3) & (np.minimum(middle - low, high - middle) > 1e-9 * size)
-    n, q = len(X), int(varied.sum())
-    if not 0 < 3 * q < n:
-        return np.ones(n, dtype=bool)
-    z = (X - middle)[:, varied] / (high - low)[varied]
-    distance, half = (z**2).sum(axis=1), (n + q + 1) // 2 + n // 10
-    for _ in range(5):
-        core = z[distance <= np.sort(distance)[half - 1] * (1 + 1e-9)]
-        gap = z - core.mean(axis=0)
-        spread = np.atleast_2d(np.cov(core.T)) + 1e-6 * np.eye(q)
-        distance = (gap * np.linalg.solve(spread, gap.T).T).sum(axis=1)
-    return distance * chdtri(q, 0.5) <= chdtri(q, 0.01) * np.median(distance)

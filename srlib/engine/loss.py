@@ -67,12 +67,23 @@ class Loss:
                 total += np.exp(power * np.minimum(fall, 0))
         return total / sum(len(term.blocks) or 1 for term in self.terms)
 
-    def rule(self, values: Values) -> quadrature.Rule:
-        """A rule for expectations of this loss at parameters of shape (batch, 1)."""
+    def log_peak(self, values: Values) -> np.ndarray:
+        """The log density of a perfectly fitted row of a scalar model."""
+        return self._log_peak(self.terms[0], values, np.zeros(1))
+
+    def falls(self, x: np.ndarray, values: Values) -> np.ndarray:
+        """How far each whole row's log density lies below that of a perfectly fitted one."""
+        height = self.model.logpdf(x, values)
+        return self._log_peak(self.terms[0], values, height) - height
+
+    def rule(self, values: Values, *, fine: bool = False) -> quadrature.Rule:
+        """A rule for expectations of this loss at parameters of shape (batch, 1).
+
+        Unless it is ``fine``, that of a quadratic loss is exact for products of three terms only.
+        """
         at = {name: values[name] for name in self.model.symbols}
-        return quadrature.rule(
-            self.model, at, quadrature.Shape(self.quadratic, self.isotropic(values))
-        )
+        shape = quadrature.Shape(self.quadratic and not fine, self.isotropic(values))
+        return quadrature.rule(self.model, at, shape)
 
     def isotropic(self, values: Values) -> bool:
         """Whether the loss sees a vector row only through its sum and its sum of squares."""
@@ -142,8 +153,10 @@ class Loss:
             lengths = (len(term.blocks) or 1) * weights * np.exp(-model.logpdf(nodes, at))
             return [(result[index] * lengths).sum(axis=1) for index in wanted]
 
-        # With no other parameter, every step of a fit or of a sampler meets the same panels.
-        steady = len(model.params) == values[GAMMA.name].size == 1
+        # With no other free parameter, every step of a fit or of a sampler meets the same panels.
+        others = [name for name in model.params if name != model.predictor]
+        steady = all(values[name].size == 1 for name in [*others, GAMMA.name])
+        steady &= len(model.params) == 1 or (bool(model.predictor) and len(variables) <= 1)
         memory = self.panels[term, variables, order] if steady else None
         at = quadrature.centred(model, values)
         parts = at_each(integrals, at, model, memory=memory)

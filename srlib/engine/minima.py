@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from srlib.engine import moments
-from srlib.engine.choice import Choice
+from srlib.engine.ladder import Ladder
 from srlib.engine.linalg import log_determinant
+from srlib.engine.moments import expected
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status
+from srlib.engine.tuning import Choice
+from srlib.models.model import Model
 
 REAL_SHARE = 0.02
 """A rival with more of the posterior than this could reach into a 95% interval."""
 
-Measure = Callable[[Problem, np.ndarray], Choice]
 Start: TypeAlias = np.ndarray | str | None
 """The user's parameters (batch or 1, k), NaN where the robust start fills in; or "likelihood"."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A batch of estimates.
+    """A batch of estimates, with the decisions behind them.
 
-    ``problem`` holds the gamma that was used, and ``first_gamma`` the one before any raise. A
-    ``rival`` that was not found has the status FAILED, and a ``rival_share`` of zero. ``asked`` is
-    the start as the user gave it. ``carried`` marks estimates that slid far from the robust start,
-    and that no gamma would hold there.
+    ``problem`` holds the gamma, the row weights and any dispersion that were used. A ``rival`` that
+    was not found has the status FAILED, and a ``rival_share`` of zero. ``asked`` is the start as
+    the user gave it. Where srlib chose gamma, ``nominal`` is the model that the user gave, and
+    ``choice`` the rung of the ``ladder``.
     """
 
     problem: Problem
@@ -37,9 +37,10 @@ class Estimate:
     solution: Solution
     rival: Solution
     rival_share: np.ndarray
-    first_gamma: np.ndarray
     asked: Start = None
-    carried: np.ndarray | bool = False
+    nominal: Model | None = None
+    ladder: Ladder | None = None
+    choice: Choice | None = None
 
 
 def drop_duplicates(problem: Problem, solution: Solution, rival: Solution) -> None:
@@ -53,17 +54,19 @@ def drop_duplicates(problem: Problem, solution: Solution, rival: Solution) -> No
         rival.status[which[distance < 1e-8 * size]] = Status.FAILED
 
 
-def rival_share(
-    problem: Problem, theta: np.ndarray, rival: np.ndarray, measure: Measure
-) -> np.ndarray:
+def rival_share(problem: Problem, solution: Solution, rival: Solution) -> np.ndarray:
     """The rival's share of the normalised posterior, from the height and the width at each mode."""
-    here, there = (moments.expected(problem, at) for at in (theta, rival))
-    weight = measure(problem, theta).sandwich.weight
-    weight = np.where(np.isfinite(weight), weight, here.weight)
+    share = np.zeros(len(rival.theta))
+    if not (which := np.flatnonzero(rival.found)).size:
+        return share
+    problem, modes = problem.take(which), (solution.take(which), rival.take(which))
+    here, there = (expected(problem, mode.theta) for mode in modes)
 
-    def log_mass(at: np.ndarray, K: np.ndarray) -> np.ndarray:
-        slope = problem.chart.slope(problem.chart.to_line(at))
+    def log_mass(mode: Solution, K: np.ndarray) -> np.ndarray:
+        slope = problem.chart.slope(problem.chart.to_line(mode.theta))
         width = -log_determinant(K) / 2 - np.log(slope).sum(axis=1)
-        return np.nan_to_num(width, posinf=0.0) - weight * problem.total(at)
+        return np.nan_to_num(width, posinf=0.0) - here.weight * mode.total
 
-    return np.nan_to_num(1 / (1 + np.exp(log_mass(theta, here.K) - log_mass(rival, there.K))))
+    odds = np.exp(log_mass(modes[0], here.K) - log_mass(modes[1], there.K))
+    share[which] = np.nan_to_num(1 / (1 + odds))
+    return share

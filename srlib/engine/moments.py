@@ -64,18 +64,20 @@ def expect(
     order: int,
     summarise: Summarise,
     memory: dict | None = None,
+    *,
+    fine: bool = False,
 ) -> list[np.ndarray]:
     """Take expectations of one row's derivatives under the model.
 
     ``summarise`` gets the derivatives of orders 1 to ``order`` in the problem's m `variables`, each
     (batch, m**order, nodes), and the weights (batch, 1, nodes). Its results come back with leading
     axes (batch, n), or (batch, 1) when all rows share them. They must be smooth in the parameters,
-    because a long regression's are interpolated.
+    because a long regression's are interpolated. A product of over three derivatives needs ``fine``.
     """
     values, m = problem.centred_values(theta), len(problem.variables)
 
     def summaries(at: Values) -> list[np.ndarray]:
-        nodes, weights, _ = problem.loss.rule(at)
+        nodes, weights, _ = problem.loss.rule(at, fine=fine)
         derivatives = problem.loss.derivatives(nodes, at, problem.variables, order)
         size = (len(at[GAMMA.name]), weights.shape[-1])
         tensors = [_tensor(derivatives, m, j, size) for j in range(1, order + 1)]
@@ -117,10 +119,12 @@ def expected(problem: Problem, theta: np.ndarray) -> Sandwich:
     )
     # A prior of the coefficients asks again and again, with the other parameters held.
     shared = theta[:, problem.p :]
-    steady = len(theta) > 1 and len(problem.gamma) == 1 and (shared == shared[:1]).all()
+    steady = len(theta) > 1 and problem.size == 1 and (shared == shared[:1]).all()
     memory = problem.loss.panels["K and J", problem.variables] if steady and problem.p else None
-    parts = expect(problem, theta, 2, summarise, memory)
-    return Sandwich(*(sum_over_rows(problem, part) for part in parts))
+    K, J = expect(problem, theta, 2, summarise, memory)
+    return Sandwich(
+        sum_over_rows(problem, problem.weighted(K)), sum_over_rows(problem, problem.weighted(J, 2))
+    )
 
 
 @np.errstate(all="ignore")

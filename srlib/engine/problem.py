@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,21 +39,34 @@ class Problem:
     """A family, a score, and samples ``x`` of shape (batch, n) or (batch, n, dim).
 
     A batch of one sample, or one ``gamma``, serves any batch of parameters. ``known`` holds the
-    model's given quantities, such as trials, each of shape (n,) or (1,).
+    model's given quantities, such as trials, each of shape (n,) or (1,). A ``fixed`` value is a
+    number, or one for each sample. ``weights`` (batch, n) multiply the rows' losses.
     """
 
     family: Model
     score: Score
     x: np.ndarray
     design: Design | None = None
-    fixed: dict[str, float] = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
     gamma: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     known: dict[str, np.ndarray] = field(default_factory=dict)
+    weights: np.ndarray | None = None
 
     @property
     def n(self) -> int:
         """The number of rows in each sample."""
         return self.x.shape[1]
+
+    @property
+    def size(self) -> int:
+        """The number of samples in the batch, or of settings for one sample."""
+        arrays = (self.x, self.gamma, self.weights, *self.fixed.values())
+        return max(len(array) for array in arrays if isinstance(array, np.ndarray))
+
+    @property
+    def count(self) -> np.ndarray:
+        """The number of rows that count in each sample, (batch,) or (1,)."""
+        return np.full(1, float(self.n)) if self.weights is None else self.weights.sum(axis=1)
 
     @property
     def p(self) -> int:
@@ -124,10 +137,15 @@ class Problem:
 
     def take(self, batch: slice | np.ndarray) -> Problem:
         """Some samples of the batch."""
-        if len(self.x) == len(self.gamma) == 1:
+        if self.size == 1:
             return self
-        x, gamma = (part if len(part) == 1 else part[batch] for part in (self.x, self.gamma))
-        taken = replace(self, x=x, gamma=gamma)
+
+        def part(array: Any) -> Any:
+            return array if np.ndim(array) == 0 or len(array) == 1 else array[batch]
+
+        fixed = {name: part(value) for name, value in self.fixed.items()}
+        x, gamma, weights = part(self.x), part(self.gamma), part(self.weights)
+        taken = replace(self, x=x, gamma=gamma, weights=weights, fixed=fixed)
         if "_condensed" in vars(self):  # the solver takes a part at every step
             vars(taken)["_condensed"] = self._condensed.take(batch)
         return taken
@@ -136,7 +154,8 @@ class Problem:
         """Some rows of every sample."""
         known = {name: v[rows] if len(v) > 1 else v for name, v in self.known.items()}
         design = self.design and self.design.rows(rows)
-        return replace(self, x=self.x[:, rows], design=design, known=known)
+        weights = None if self.weights is None else self.weights[:, rows]
+        return replace(self, x=self.x[:, rows], design=design, known=known, weights=weights)
 
     def values(self, theta: np.ndarray) -> Values:
         """The model's own parameters, (batch, n) if the design drives them or else (batch, 1)."""
@@ -153,7 +172,7 @@ class Problem:
         return quadrature.centred(self.model, values)
 
     def _shared_values(self, theta: np.ndarray) -> Values:
-        values = {name: np.full((1, 1), value) for name, value in self.fixed.items()}
+        values = {name: np.reshape(value, (-1, 1)) for name, value in self.fixed.items()}
         values |= {name: theta[:, self.p + j, None] for j, name in enumerate(self.others)}
         values |= {name: value[None] for name, value in self.known.items()}
         return values | {GAMMA.name: self.gamma[:, None]}
@@ -163,14 +182,36 @@ class Problem:
         values = self.values(theta)
         at = {name: values[name][:, None] for name in self.model.symbols}
         x = quadrature.draw(self.model, at, (len(theta), repeats, self.n), rng)
-        gamma = self.gamma if len(self.gamma) == 1 else np.repeat(self.gamma, repeats)
-        return replace(self, x=x.reshape(-1, *x.shape[2:]), gamma=gamma)
+        repeated = replace(self, x=self.x[:1]).take(np.repeat(np.arange(len(theta)), repeats))
+        return replace(repeated, x=x.reshape(-1, *x.shape[2:]))
 
     def row_derivatives(self, theta: np.ndarray, order: int) -> Derivatives:
         """Each row's loss and its derivatives in `variables`, broadcasting to (batch, n)."""
-        return self.loss.derivatives(
-            self.x, self.values(theta), self.variables * (order > 0), order
-        )
+        variables = self.variables * (order > 0)
+        derivatives = self.loss.derivatives(self.x, self.values(theta), variables, order)
+        return {index: self.weighted(part) for index, part in derivatives.items()}
+
+    def weighted(self, rows: np.ndarray, power: int = 1) -> np.ndarray:
+        """Multiply an array with leading axes (batch, n) by a ``power`` of the rows' weights."""
+        if self.weights is None:
+            return rows
+        weights = self.weights if power == 1 else self.weights**power
+        return rows * weights[(..., *(None,) * max(np.ndim(rows) - 2, 0))]
+
+    def falls(self, theta: np.ndarray) -> np.ndarray:
+        """How far each row's log density lies below its peak, (batch, n)."""
+        if self.model.dim and not (self.model.peak or self.model.location):  # the best row serves
+            return self.loss.falls(self.x, self.values(theta))
+        falls = np.empty((len(theta), self.n))
+        for rows in self.strips(len(theta)):
+            part = self.rows(rows)
+            falls[:, rows] = self.loss.falls(part.x, part.values(theta))
+        return falls
+
+    def strips(self, size: int) -> list[slice]:
+        """Split the rows, so that a batch of ``size`` in each piece fits the cache."""
+        height = max(4 * CHUNK // size, 1024)
+        return [slice(top, top + height) for top in range(0, self.n, height)]
 
     def row_gradients(self, theta: np.ndarray) -> np.ndarray:
         """Each row's gradient in the free parameters, (batch, n, k)."""

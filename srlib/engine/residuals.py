@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri, ndtri_exp
+from scipy.special import chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp
 
+from srlib.engine.ordering import canonical_order
 from srlib.engine.problem import Problem
 from srlib.errors import fixed_stream
 from srlib.models import quadrature
@@ -23,21 +24,30 @@ def normal_scores(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
     The two differ only for counts. Under the model, a residual drawn between them is normal.
     """
+    everywhere = np.ones((len(theta), problem.n), dtype=bool)
+    return scores_at(problem, theta, everywhere).reshape(2, *everywhere.shape)
+
+
+@np.errstate(all="ignore")
+def scores_at(problem: Problem, theta: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """The `normal_scores` (2, count) of the entries that ``where`` (batch, n) marks."""
     model, values = problem.model, problem.values(theta)
-    x = np.broadcast_to(problem.x, (len(theta), problem.n))
-    if model.location:
-        x = x - values[model.location]
-    centred = quadrature.centred(model, {name: values[name] for name in model.symbols})
-    flat, shape = flatten(centred)
-    x = x.reshape(int(np.prod(shape)) if shape[0] == len(x) else 1, -1)
-    if len(x) != len(first := next(iter(flat.values()))):  # rows differ, but the samples do not
-        flat = {name: np.tile(value, (len(theta), 1)) for name, value in flat.items()}
-        x = x.reshape(len(theta) * len(first), -1)
-    pieces = [
-        _scores(model, {name: v[i : i + _GRIDS] for name, v in flat.items()}, x[i : i + _GRIDS])
-        for i in range(0, len(x), _GRIDS)
-    ]
-    return np.concatenate(pieces, axis=1).reshape(2, len(theta), problem.n)
+    x = problem.x - values[model.location] if model.location else problem.x
+    x = np.broadcast_to(x, where.shape)[where]
+    flat, shape = flatten(quadrature.centred(model, {name: values[name] for name in model.symbols}))
+    setting = np.broadcast_to(np.arange(np.prod(shape)).reshape(shape), where.shape)[where]
+    used, setting = np.unique(setting, return_inverse=True)
+    scores = np.empty((2, len(x)))
+    for first in range(0, len(used), _GRIDS):
+        at = {name: value[used[first : first + _GRIDS]] for name, value in flat.items()}
+        entries = np.flatnonzero((setting >= first) & (setting < first + _GRIDS))
+        scores[:, entries] = _scores(model, at, setting[entries] - first, x[entries])
+    return scores
+
+
+def chi_square_score(value: np.ndarray, df: int) -> np.ndarray:
+    """The normal score with the same upper tail as a chi-square."""
+    return -ndtri(chdtrc(df, value))
 
 
 def nearest_zero(scores: np.ndarray) -> np.ndarray:
@@ -46,11 +56,31 @@ def nearest_zero(scores: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def middle(scores: np.ndarray) -> np.ndarray:
-    """One residual for each pair of `normal_scores`: for a count, that of the mid-probability."""
+def randomised(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """One sample's residuals (n,). A count's is drawn between its two `normal_scores`.
+
+    The draws are the same at every call, and do not depend on the order of the rows.
+    """
+    scores = normal_scores(problem, theta)[:, 0]
+    if not problem.model.support.whole:
+        return scores[0]
+    share = np.empty(problem.n)
+    share[canonical_order(problem)] = fixed_stream().random(problem.n)
     side = np.where(scores.sum(axis=0) > 0, -1, 1)  # work in the tail, where the digits are
-    result = side * ndtri_exp(np.logaddexp(*log_ndtr(side * scores)) - np.log(2))
-    return np.where(scores[0] == scores[1], scores[0], result)
+    parts = log_ndtr(side * scores) + np.log([1 - share, share])
+    return side * ndtri_exp(np.logaddexp(*parts))
+
+
+@np.errstate(all="ignore")
+def first_moments(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the mean square of a residual drawn between each pair of `normal_scores`."""
+    side = np.where(scores.sum(axis=0) > 0, -1, 1)
+    ends = side * scores
+    mass, density = np.diff(ndtr(ends), axis=0)[0], np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi)
+    mean, square = -np.diff([density, ends * density], axis=1)[:, 0] / mass
+    point = ~(np.abs(mass) > 1e-12)
+    middle = nearest_zero(scores)
+    return np.where(point, middle, side * mean), np.where(point, middle**2, 1 + square)
 
 
 def of_vectors(problem: Problem, theta: np.ndarray) -> np.ndarray:
@@ -72,8 +102,9 @@ def quantiles(model: Model, values: Values, scores: np.ndarray) -> np.ndarray:
     A count is spread over the unit interval around it. An infinite score gives the grid's end.
     """
     knots, table, _ = _tabulate(model, values, nodes=1025)
+    rows = np.arange(len(knots))[:, None]
     near = np.where(np.isinf(scores), scores, np.clip(scores, -_FAR, _FAR))
-    points = interpolate(np.tile(np.r_[0, near], (len(knots), 1)), table, knots)
+    points = interpolate(np.tile(np.r_[0, near], (len(knots), 1)), table, knots, rows)
     stretch = np.where(np.isinf(scores), 1, np.maximum(np.abs(scores) / _FAR, 1))
     return points[:, :1] + stretch * (points[:, 1:] - points[:, :1])
 
@@ -110,20 +141,25 @@ def _tabulate(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarra
     return points, np.clip(np.where(below < above, ndtri(below), -ndtri(above)), -9, 9), typical
 
 
-def _scores(model: Model, values: Values, x: np.ndarray) -> np.ndarray:
+def _scores(model: Model, values: Values, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The scores of each of ``x`` under its row of ``values``."""
     knots, table, typical = _tabulate(model, values)
     where = [x - 0.5, x + 0.5]
     if not model.support.whole:
-        where = [model.support.to_line(model.support.wrap(x, (knots[:, :1] + knots[:, -1:]) / 2))]
-    scores = np.stack([interpolate(at, knots, table) for at in where])[[0, -1]]
-    fall = model.logpdf(typical, values) - model.logpdf(x, values)
+        centres = (knots[rows, 0] + knots[rows, -1]) / 2
+        where = [model.support.to_line(model.support.wrap(x, centres))]
+    scores = np.stack([interpolate(at, knots, table, rows) for at in where])[[0, -1]]
+    own = {name: value[rows, 0] for name, value in values.items()}
+    fall = model.logpdf(typical, values)[rows, 0] - model.logpdf(x, own)
     distance = np.sqrt(2 * np.clip(fall, _FAR**2 / 2, 1e200))
     return np.where(np.abs(nearest_zero(scores)) > _FAR, np.sign(scores) * distance, scores)
 
 
-def interpolate(x: np.ndarray, knots: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """`numpy.interp` for each row, by a bisection of all the rows together."""
-    rows, x = np.arange(len(knots))[:, None], np.clip(x, knots[:, :1], knots[:, -1:])
+def interpolate(
+    x: np.ndarray, knots: np.ndarray, table: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """`numpy.interp` of each of ``x`` in its row of the table, by one bisection for all."""
+    x = np.clip(x, knots[rows, 0], knots[rows, -1])
     low, high = np.zeros(x.shape, dtype=int), np.full(x.shape, knots.shape[1] - 1)
     for _ in range(knots.shape[1].bit_length()):
         middle = (low + high + 1) // 2

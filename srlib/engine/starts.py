@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine import linked_start, trimmed
+from srlib.engine.ordering import in_order, thinned
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
-from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.model import LINKS, Values
@@ -19,29 +19,30 @@ _SCOUTS = 8
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
 
-def thinned(problem: Problem, rows: int) -> Problem:
-    """About ``rows`` rows at random, with extra ones of high leverage so that rare levels stay."""
-    rows = max(rows, 50 * problem.p)
-    if problem.n <= 2 * rows:
-        return problem
-    chance = rows / problem.n + (10 * problem.design.leverage if problem.design else 0.0)
-    return problem.rows(np.flatnonzero(fixed_stream().random(problem.n) < chance))
-
-
 @np.errstate(all="ignore")
 def robust(problem: Problem) -> np.ndarray:
     """A start (batch, k) that outliers cannot carry away; NaN if most rows are fitted exactly."""
     problem = thinned(problem, 600)
     if not (problem.design and problem.p):
         return _complete(problem, np.zeros((len(problem.x), 0)))
+    problem = in_order(problem)
+    assert problem.design
     y, rows, flat = _working_response(problem)
-    coefficients, scale = trimmed.trimmed_fit(problem.design, less_offset(problem, y))
+    step = 0.0 if rows else rounding_step(problem)
+    coefficients, scale, _ = trimmed.trimmed_fit(problem.design, less_offset(problem, y), step)
     if rows and problem.model.predictor:
         coefficients = linked_start.refined(rows, y, coefficients, flat)
     start = _complete(problem, coefficients)
     if problem.loss.bounded and problem.others and not problem.model.support.whole:
         start[scale <= 1e-13 * np.median(np.abs(y), axis=1)] = np.nan
     return start
+
+
+def rounding_step(problem: Problem) -> np.ndarray:
+    """The smallest gap between the values of each sample, if most of them are tied; else zero."""
+    gaps = np.diff(np.sort(problem.x.reshape(len(problem.x), -1)))
+    step = np.min(gaps, axis=1, initial=np.inf, where=gaps > 0)
+    return np.where((2 * (gaps == 0).sum(axis=1) > gaps.shape[1]) & np.isfinite(step), step, 0.0)
 
 
 @np.errstate(all="ignore")

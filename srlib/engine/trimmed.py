@@ -1,10 +1,14 @@
 """High-breakdown regression coefficients for a batch of responses that share one design.
 
-Planes through a few rows are ranked by their median residual, the best are refined by the
-concentration steps of Rousseeuw and Van Driessen (2006), and the one that fits most rows wins.
+Planes through a few rows are ranked by their median residual, and the best are refined by the
+concentration steps of Rousseeuw and Van Driessen (2006). The least trimmed sum of squares wins. Half
+the rows say little about a factor's levels, so those are refitted by least absolute deviations, as
+in Maronna and Yohai (2000). Last, every row that lies near the winning plane is readmitted.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +16,19 @@ from srlib.engine import linalg
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
 
-_FINALISTS = 3
+_FINALISTS = 5
+_CONCENTRATIONS = 3
 _CACHED = 2**16  # residuals held at once
-_CUT = 2.5  # residuals beyond this many scales are set aside
+_TIED = 1 + 1e-9
+_CUT = 2.5  # rows within this many scales are readmitted
+
+
+class Trimmed(NamedTuple):
+    """Coefficients (batch, p), the residuals' robust scale, and which rows were readmitted."""
+
+    coefficients: np.ndarray
+    scale: np.ndarray
+    kept: np.ndarray
 
 
 def refit(design: Design, y: np.ndarray, current: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -32,13 +46,26 @@ def least_squares(design: Design, y: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def trimmed_fit(design: Design, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients (batch, p) that resist up to half the rows, and the residuals' robust scale."""
+def trimmed_fit(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Trimmed:
+    """Fit so as to resist up to half the rows. ``step`` is the unit to which ``y`` is rounded."""
     n, p = design.matrix.shape
-    # A fixed order of rows makes the choice of subsets independent of the user's order.
-    order = np.lexsort((*y[:1], design.leverage.round(10)))
-    design, y = design.rows(order), y[:, order]
-    half = min((n + p + 1) // 2, n)
+    half, continuous = min((n + p + 1) // 2, n), int((~design.discrete).sum())
+    coefficients = _least_trimmed(design, y, half) if continuous else np.zeros((len(y), p))
+    if not continuous or p - continuous > 1:
+        coefficients = _with_levels_refitted(design, y, coefficients)
+    scale = _order_statistic(np.abs(y - coefficients @ design.matrix.T), half)
+    # The best half fits too well by chance, and more so the more slopes there are to choose.
+    scale = 1.4826 * (1 + (3 + continuous * (1 + (40 / n) ** 2)) / max(n - p, 1)) * scale
+    cut = _CUT * np.maximum(scale, step / 2)[:, None]
+    for _ in range(3):
+        kept = np.abs(y - coefficients @ design.matrix.T) <= cut
+        coefficients = refit(design, y, coefficients, kept * 1.0)
+    return Trimmed(coefficients, np.maximum(scale, step / 2), kept)
+
+
+def _least_trimmed(design: Design, y: np.ndarray, half: int) -> np.ndarray:
+    """The coefficients whose ``half`` smallest squared residuals have the least sum."""
+    n, p = design.matrix.shape
     subsets, inverses, irregular = _subsets(design.matrix)
     width = max(_CACHED // (len(subsets) * n), 1)
     best = np.concatenate(
@@ -52,21 +79,23 @@ def trimmed_fit(design: Design, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     finalists = np.concatenate([best, plain[:, None]], axis=1)
     count = finalists.shape[1]
     coefficients, y = finalists.reshape(-1, p), np.repeat(y, count, axis=0)
-    for _ in range(2):
+    for _ in range(_CONCENTRATIONS):
         distance = np.abs(y - coefficients @ design.matrix.T)
-        kept = distance <= _order_statistic(distance, half)[:, None]
+        kept = distance <= _order_statistic(distance, half)[:, None] * _TIED
         coefficients = refit(design, y, coefficients, kept * 1.0)
-    scale = _order_statistic(np.abs(y - coefficients @ design.matrix.T), half)
-    # The best half fits too well by chance, and more so the more coefficients there are to choose.
-    scale = 1.4826 * (1 + max(5, 3 * p - 4) / max(n - p, 1)) * scale.reshape(-1, count).min(axis=1)
-    cut = _CUT * np.repeat(scale, count)[:, None]
-    coefficients[count - 1 :: count] = plain
-    for _ in range(2):
-        kept = np.abs(y - coefficients @ design.matrix.T) <= cut
-        coefficients = refit(design, y, coefficients, kept * 1.0)
-    capped = np.minimum(np.abs(y - coefficients @ design.matrix.T), cut) ** 2
-    winner = capped.sum(axis=1).reshape(-1, count).argmin(axis=1)
-    return coefficients.reshape(-1, count, p)[np.arange(len(winner)), winner], scale
+    squares = np.sort((y - coefficients @ design.matrix.T) ** 2)[:, :half]
+    winner = squares.sum(axis=1).reshape(-1, count).argmin(axis=1)
+    return coefficients.reshape(-1, count, p)[np.arange(len(winner)), winner]
+
+
+def _with_levels_refitted(design: Design, y: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Keep the slopes, and fit the discrete columns again to all the rows."""
+    directions = np.linalg.inv(design.back)[:, design.discrete]
+    directions = np.linalg.qr(directions)[0]
+    levels = Design(("",) * directions.shape[1], design.matrix @ directions, directions)
+    return (
+        coefficients + _least_deviations(levels, y - coefficients @ design.matrix.T) @ directions.T
+    )
 
 
 def _order_statistic(values: np.ndarray, rank: int) -> np.ndarray:
@@ -83,7 +112,7 @@ def _shortlist(
         gap = (some.reshape(-1, some.shape[-1]) @ design.matrix.T).reshape(*some.shape[:2], -1)
         gap -= y[:, None]
         medians.append(_order_statistic(np.abs(gap, out=gap), half))
-    ranking = np.argsort(np.concatenate(medians, axis=1), axis=1, kind="stable")
+    ranking = np.argsort(np.concatenate(medians, axis=1).astype(np.float32), kind="stable")
     return np.take_along_axis(planes, ranking[:, :_FINALISTS, None], axis=1)
 
 
@@ -109,12 +138,12 @@ def _subsets(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
 
 def _independent_rows(Z: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The first rows in ``order`` that span the design."""
-    from scipy.linalg import lu
+    from scipy.linalg import qr
 
     # Pivoting takes the largest row that is left, so a falling scale makes it follow the order.
     rows = Z[order] / np.maximum(np.linalg.norm(Z[order], axis=1, keepdims=True), 1e-300)
-    position, *_ = lu(rows / (1 + np.arange(len(Z)))[:, None], p_indices=True)
-    return order[np.argsort(position)[: Z.shape[1]]]
+    pivots = qr(rows.T / (1 + np.arange(len(Z))), mode="r", pivoting=True)[1]
+    return order[pivots[: Z.shape[1]]]
 
 
 def _least_deviations(design: Design, y: np.ndarray) -> np.ndarray:

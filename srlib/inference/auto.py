@@ -2,7 +2,8 @@
 
 Errors are shifts of the 2.5% points on the normal scale; a shift of 0.07 moves a tail by 0.4%.
 Wald and r_adj are judged by the terms that they leave out. r_S has removed those terms, so it is
-judged by their size, which foretells the next ones. Where all three fail, the bootstrap serves.
+judged by their size, which foretells the next ones. Where all three fail, the bootstrap serves
+if it is quick enough.
 """
 
 from __future__ import annotations
@@ -11,10 +12,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from srlib.engine import moments, starts
+from srlib.engine import moments
+from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
+from srlib.inference.bootstrap import is_affordable
 from srlib.inference.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
-from srlib.inference.profile import Null, pick
+from srlib.inference.profile import Fits, Null, pick
 
 TOLERANCE = 0.07
 EXCESS_VARIANCE = (-0.08, 0.22)
@@ -30,23 +33,37 @@ _STEP = 0.01  # standard errors, for finite differences
 def first_choice(null: Null) -> np.ndarray:
     """From each estimate: "wald", "adjusted", "skew" (if it then passes) or "bootstrap"."""
     fits, problem = null.fits, null.fits.problem
-    k, modelled = len(problem.names), null.each(fits.modelled)
-    choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else "bootstrap", dtype=object)
-    # Estimating k parameters inflates every pivot's variance by about this much.
-    room = TOLERANCE - (k + 3) / problem.n
-    if room > 0 and modelled.any():
-        wald, adjusted = _leading_errors(null)
-        choice[adjusted < room], choice[wald < room] = "adjusted", "wald"
-    choice[~null.each(fits.regular)] = "bootstrap"
-    # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
-    curved = problem.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
-    curved = curved[:, 0] | ~null.each(fits.regular)
-    return np.where(modelled, choice, np.where(curved, "adjusted", "wald"))
+    irregular = ~null.each(fits.regular)
+    if not fits.modelled:
+        # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
+        curved = problem.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
+        return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
+    k, moderated = len(problem.names), fits.information == "moderated"
+    choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
+    if moderated and problem.model.support.whole:
+        choice[:] = "adjusted"  # the steps between counts are larger than the higher-order terms
+    # Estimating k parameters inflates every pivot's variance by about this much. The t quantile of
+    # a moderated location allows for that already.
+    own = np.array([*problem.driven * problem.p, *problem.others])[null.which[:, 0]]
+    located = moderated & (own == problem.model.location) & (not problem.model.support.period)
+    room = TOLERANCE - (k + 3) / problem.n * ~located
+    if (which := np.flatnonzero(room > 0)).size:
+        wald, adjusted = _leading_errors(null.take(which))
+        choice[which[adjusted < room[which]]] = "adjusted"
+        choice[which[wald < room[which]]] = "wald"
+    choice[irregular] = last_resort(fits)
+    return choice
+
+
+def last_resort(fits: Fits) -> str:
+    """What serves where no expansion does."""
+    whole = fits.information == "moderated" and fits.problem.model.support.whole
+    return "bootstrap" if is_affordable(fits.problem) and not whole else "adjusted"
 
 
 def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """The errors of order n^(-1/2) in Wald and in r_adj, from at most a few thousand rows."""
-    problem, theta = starts.thinned(null.fits.problem, _SCREEN_ROWS), null.fits.theta
+    problem, theta = thinned(null.fits.problem, _SCREEN_ROWS), null.fits.theta
     cumulants, interest = Cumulants(problem, theta, order=3), null.rows[:, 0]
     terms, (c, pulled, mu1) = cumulants.root(interest), cumulants.directions(interest)
     error, scale = np.sqrt(null.block(cumulants.sandwich.V)[:, 0, 0]), np.sqrt(mu1)[:, None]
@@ -60,7 +77,7 @@ def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:
     drift = _drift(null, problem, theta, cumulants.sandwich)
     adjusted = terms.m / scale[:, 0] + (_Z2 - 1) * terms.rho3 / 6 - _Z2 * drift / 2
     # Both errors shrink with the standard error as the remaining rows come in.
-    shrink = pick(null.fits.errors, null.which)[:, 0] / error
+    shrink = np.sqrt(null.block(null.fits.sandwich.V)[:, 0, 0]) / error
     return np.abs(wald) * shrink, np.abs(adjusted) * shrink
 
 

@@ -11,17 +11,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
-from srlib.engine import moments
 from srlib.engine.estimation import estimate
+from srlib.engine.ordering import in_order
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
+from srlib.engine.uncertainty import Uncertainty, from_sandwich
 from srlib.errors import fixed_stream
 from srlib.inference import pivots
 from srlib.inference.profile import Fits, Null, pick
 
 POOL_PER_NULL = 4  # a pool shared by many nulls grows, so that its own noise stays the smaller
 _MAX_FAILED = 0.1
+_MAX_WORK = 2.5e6
 _PROBES = 6
 _TIE = 1e-7
 
@@ -32,8 +35,21 @@ def _size(problem: Problem, alpha: float) -> int:
     return min(math.ceil((25 if costly else 100) / min(alpha, 0.05)), 200_000) - 1
 
 
+def is_affordable(problem: Problem) -> bool:
+    """Whether intervals for all the parameters would take less than about a second.
+
+    Outside location-scale models, every end of every interval needs samples of its own.
+    """
+    k, model = len(problem.names), problem.model
+    one_law = model.location in model.params and len(model.params) <= 2 and not model.support.period
+    values = problem.n if problem.loss.quadratic else problem.x[0].size
+    work = _size(problem, 0.05) * values * k * (1 + k / 10) * (1 if one_law else 2 * k)
+    integrates = any(term.integrand != 0 for term in problem.loss.terms)
+    return work * (10 if integrates else 1) < _MAX_WORK
+
+
 def _observed(null: Null) -> np.ndarray:
-    return pivots.adjusted(null) if null.which.shape[1] == 1 else pivots.adjusted_ratio(null)
+    return (pivots.adjusted_root if null.which.shape[1] == 1 else pivots.adjusted_ratio)(null)
 
 
 def _simulate(null: Null, rng: np.random.Generator, size: int) -> Problem:
@@ -41,18 +57,19 @@ def _simulate(null: Null, rng: np.random.Generator, size: int) -> Problem:
     problem = null.fits.problem
     if problem.score.efficiency:
         problem = problem.scored_by(problem.score.with_gamma(2.0), problem.gamma)
-    return problem.simulate(null.theta, rng, size)
+    return (in_order(problem) if len(problem.x) == 1 else problem).simulate(null.theta, rng, size)
 
 
 def _statistics(null: Null, samples: Problem, subsets: np.ndarray) -> np.ndarray:
     """Refit ``samples``, and test each of ``subsets`` (count, nulls, d) at its true value."""
     size, start = len(samples.x) // len(null), null.fits.start
     truth = np.repeat(null.theta @ samples.back.T, size, axis=0)
-    # The start matters only to a bounded score; for a user's own, the truth plays its part.
-    if isinstance(start, np.ndarray) or not samples.loss.bounded:
+    # The start matters only to a bounded score. The truth plays the part of a user's own, and of a
+    # regression's high-breakdown start, which readmits nearly every row of a clean sample.
+    if isinstance(start, np.ndarray) or not samples.loss.bounded or (start is None and samples.p):
         start = truth
     # The sandwich only steers the constrained fits, so the one at the truth will do.
-    guide = (np.repeat(matrix, size, axis=0) for matrix in (null.sandwich.K, null.sandwich.J))
+    guide = from_sandwich(samples, null.theta, null.sandwich)
     found, origin = estimate(samples, start, rivals=False), None
     if samples.model.support.whole:
         # Separated counts have no estimate, but their score has a limit, and so has the root.
@@ -60,7 +77,9 @@ def _statistics(null: Null, samples: Problem, subsets: np.ndarray) -> np.ndarray
             Status.BOUNDARY
         )
         origin = samples.chart.to_line(samples.from_named(truth))
-    fits = Fits.of(found, moments.Sandwich(*guide))
+    fits = Fits.of(
+        found, "expected", None, Uncertainty(*(np.repeat(a, size, axis=0) for a in guide))
+    )
     repeated = np.repeat(subsets, size, axis=1)
     results = [_observed(Null(fits, which, pick(truth, which), origin)) for which in repeated]
     return np.reshape(results, (len(subsets), len(null), size))
@@ -84,10 +103,12 @@ def _pool(null: Null, subsets: np.ndarray, rng: np.random.Generator, size: int) 
 
 def _shared_law(null: Null, subsets: np.ndarray) -> bool:
     """Whether the same random numbers give the same statistics at the most distant nulls."""
-    gamma = null.fits.problem.gamma
+    problem, gamma = null.fits.problem, null.fits.problem.gamma
     if len(null) == 1:
         return True
-    if null.fits.problem.model.support.whole or np.nan_to_num(np.ptp(gamma)) > 0:
+    if problem.model.support.whole or np.nan_to_num(np.ptp(gamma)) > 0:
+        return False
+    if problem.weights is not None and len(problem.weights) > 1:
         return False
     ends = np.unique([null.theta.argmin(axis=0), null.theta.argmax(axis=0)])
     probes = null.take(np.unique(np.r_[ends[:3], ends[-3:]]))
@@ -113,9 +134,8 @@ def _shared_pools(
 
 
 def simulable(null: Null) -> np.ndarray:
-    """Which nulls have a fitted model that is trusted, and under which the score has a variance."""
-    defined = np.isfinite(null.constrained.total) & np.isfinite(null.sandwich.V).all(axis=(1, 2))
-    return defined & null.each(null.fits.modelled)
+    """Which nulls have a fitted model, under which the score has a variance."""
+    return np.isfinite(null.constrained.total) & np.isfinite(null.sandwich.V).all(axis=(1, 2))
 
 
 def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None) -> np.ndarray:
@@ -127,6 +147,7 @@ def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None
     if not usable.size:
         return tails
     null, size = null.take(usable), _size(null.fits.problem, alpha or 0.05)
+    levels = 2 * ndtr(-pivots.unmoderated_quantile(null.fits, null.which, alpha or 1.0))
     observed = _observed(null)
     above, valid, drawn = np.zeros((3, len(null)))
     if pools := _shared_pools(null, rng, size):
@@ -144,7 +165,7 @@ def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None
             valid[active] += np.isfinite(pool).sum(axis=1)
             drawn[active] = done = done + more
             active = active[
-                np.minimum(above, valid - above)[active] < (alpha or 0) / 2 * (size + 1)
+                np.minimum(above, valid - above)[active] < levels[active] / 2 * (size + 1)
             ]
     trusted = (valid >= (1 - _MAX_FAILED) * drawn) & np.isfinite(observed)
     tails[usable] = np.where(trusted, (above + 0.5) / (valid + 1), np.nan)
@@ -152,9 +173,12 @@ def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None
 
 
 def critical_values(
-    null: Null, sides: np.ndarray, alpha: float, rng: np.random.Generator
+    null: Null, goals: np.ndarray, alpha: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
-    """The root's upper (side 1) or lower (-1) critical values, and whether all share one law."""
+    """The quantiles of the root whose normal scores are ``goals``; and whether one law serves all.
+
+    Past the last few simulated values, the tail is continued in proportion to the normal's.
+    """
     critical, usable = np.full(len(null), np.nan), np.flatnonzero(simulable(null))
     if not usable.size:
         return critical, True
@@ -168,9 +192,18 @@ def critical_values(
         for i in range(len(null))
     )
     for members, pool in pools:
-        valid = int(np.isfinite(pool).sum())
-        if valid >= (1 - _MAX_FAILED) * len(pool):
-            rank = max(math.ceil(alpha / 2 * (valid + 1) - 0.5), 1)
-            upper = sides[usable[members]] > 0
-            critical[usable[members]] = np.where(upper, pool[valid - rank], pool[rank - 1])
+        if (valid := int(np.isfinite(pool).sum())) >= (1 - _MAX_FAILED) * len(pool):
+            scores, values = _normal_scores(pool[:valid])
+            critical[usable[members]] = _continued(goals[usable[members]], scores, values)
     return critical, shared is not None and len(null) > 1
+
+
+def _normal_scores(pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The normal score of each rank of a sorted pool, less the outermost, and the values there."""
+    scores = ndtri((np.arange(len(pool)) + 1) / (len(pool) + 1))
+    return scores[2:-2], pool[2:-2]
+
+
+def _continued(goals: np.ndarray, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+    slope = (values[-1] - values[0]) / (scores[-1] - scores[0])
+    return np.interp(goals, scores, values) + slope * (goals - np.clip(goals, *scores[[0, -1]]))

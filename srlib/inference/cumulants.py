@@ -26,6 +26,7 @@ from srlib.errors import InferenceError
 
 MAX_PARAMETERS = 150  # R needs arrays of this number cubed
 INDICES = {"K": 2, "J": 2, "n3": 3, "k21": 3, "k111": 3, "n4": 4, "k22": 4, "k211": 4, "k31": 4}
+_FACTORS = {"K": 1, "J": 2, "n3": 1, "k21": 2, "k111": 3, "n4": 1, "k22": 2, "k211": 3, "k31": 2}
 
 
 class RootTerms(NamedTuple):
@@ -80,7 +81,9 @@ class Cumulants:
         self.problem, m = problem, len(problem.variables)
         arrays = moments.expect(problem, theta, order, _summarise)
         self.local = {
-            name: array.reshape(*array.shape[:2], *(m,) * INDICES[name])
+            name: problem.weighted(
+                array.reshape(*array.shape[:2], *(m,) * INDICES[name]), _FACTORS[name]
+            )
             for name, array in zip(INDICES, arrays, strict=False)
         }
         self.sandwich = moments.Sandwich(*(self.whole(name) for name in "KJ"))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, ndtr
+from scipy.special import chdtrc, chdtri, fdtrc, ndtr
 
 from srlib.engine.fitted import Fitted
 from srlib.engine.linalg import solve_positive
+from srlib.engine.moderation import Moderation
 from srlib.errors import InferenceError, Seed, check_rng
 from srlib.inference import auto, bootstrap, pivots
-from srlib.inference.methods import check_for_fit, statistics, why_undefined
+from srlib.inference.methods import FALLBACKS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Fits, Null, pick
 from srlib.reading.parameters import read_values
 
@@ -68,6 +69,8 @@ def run_test(fitted: Fitted, given: Any, method: str, rng: Seed) -> Test:
         pvalue = 2 * ndtr(-abs(statistic))
     else:
         statistic, pvalue, method = _joint(null, method, generator)
+        if fitted.moderation:
+            statistic, pvalue = _moderated(fitted.moderation, null, statistic, pvalue, method)
     if np.isnan(pvalue):
         raise why_undefined(method, f"at {values}")
     return Test(float(statistic), float(pvalue), len(values), method)
@@ -78,11 +81,18 @@ def _joint(null: Null, method: str, rng: np.random.Generator) -> tuple[float, fl
         raise InferenceError(
             f"method={method!r} tests one parameter. For several, use one of {', '.join(_JOINT)}."
         )
-    d, df = null.which.shape[1], pick(null.fits.df, null.which).min()
+    fits, d = null.fits, null.which.shape[1]
+    df = np.inf if fits.modelled else pick(fits.df, null.which).min()
     if method == "auto":
         # A joint test needs the most accurate method that any of its parameters does.
         needed = set(auto.first_choice(Null(null.fits, null.which.T, null.value.T)))
-        method = "bootstrap" if needed - {"wald", "adjusted"} else min(needed)
+        if fits.information == "moderated" and fits.problem.model.support.whole:
+            needed = {"adjusted"}  # or the choice would depend on how levels are coded
+        method = auto.last_resort(fits) if needed - {"wald", "adjusted"} else min(needed)
+        for name in dict.fromkeys([method, *FALLBACKS]):
+            if not np.isnan((result := _joint(null, name, rng))[1]):
+                break
+        return result
     if method in ("wald", "score"):
         wald = null.gap, null.block(null.fits.sandwich.V)
         gap, variance = wald if method == "wald" else pivots.efficient_score(null)
@@ -98,6 +108,38 @@ def _joint(null: Null, method: str, rng: np.random.Generator) -> tuple[float, fl
     if np.isfinite(df):  # Satterthwaite's effective number of terms, against an estimated variance
         return statistic, fdtrc(weights.sum() ** 2 / (weights**2).sum(), df, statistic / d), method
     return statistic, weighted_chi2_tail(null.ratio[0], weights), method
+
+
+def _moderated(
+    moderation: Moderation, null: Null, statistic: float, pvalue: float, method: str
+) -> tuple[float, float]:
+    """Allow for the data's own variance in a joint test that was made under the model.
+
+    Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
+    That sum is referred to an F distribution with the same two moments (Box 1954).
+    """
+    which, p, d = null.which[0], moderation.problem.p, null.which.shape[1]
+    parts, V = [], np.einsum("jj->j", moderation.expected.V[0])
+    if (which < p).any():
+        contrasts = moderation.principal(null.rows[:, which < p, :p].mT)
+        plain = np.einsum(
+            "jm,jl,lm->m", contrasts[0], moderation.expected.V[0, :p, :p], contrasts[0]
+        )
+        parts.append(np.vstack([*moderation.of(contrasts), plain]))
+    if (shared := which[which >= p]).size:
+        parts.append(np.vstack([np.vstack(moderation.shared)[:, shared - p], V[shared]]))
+    variance, df, weights, ratio_df, plain = np.hstack(parts)
+    chi_square, common = (chdtri(d, pvalue) if pvalue > 1e-300 else statistic), 0.0
+    if method == "wald":
+        weights, common = variance / plain, 1 / moderation.spare[0, 0]
+        ratio_df = 1 / np.maximum(1 / df - common, 0)
+    elif method == "adjusted":
+        chi_square *= 1 - pivots.lost_share(null.fits)[0]
+    shares = weights / weights.sum()
+    denominator = min(1 / (common + shares**2 @ (1 / ratio_df)), 1e9)
+    # The weights' own noise would make them look more unequal than they are.
+    numerator = min(1 / (shares**2 @ (1 / (1 + 2 / ratio_df))), d)
+    return statistic / weights.mean(), fdtrc(numerator, denominator, chi_square / weights.sum())
 
 
 def weighted_chi2_tail(x: float, weights: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,12 @@ from srlib.engine.fitted import Fitted
 from srlib.errors import InferenceError, Seed, check_choice, check_number, check_rng, listing
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.crossing import first_crossing
-from srlib.inference.methods import PIVOTS, check_for_fit, statistics, why_undefined
+from srlib.inference.methods import FALLBACKS, PIVOTS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Fits, Null, pick
 from srlib.reading.parameters import read_names
 
 _MAX_CURVE = 2000
+_ROUNDS = 6
 _SETTLED = 0.5  # standard errors; over this distance a critical value moves less than its noise
 
 
@@ -41,8 +43,8 @@ class _Ends:
         value = chart.from_line(fits.point @ fits.problem.back.T + travel)
         return Null(fits, self.which, pick(value, self.which))
 
-    def solve(self, method: str, critical: np.ndarray) -> np.ndarray:
-        """How far out each pivot first reaches its ``critical`` value."""
+    def solve(self, pivot: Callable[[Null], np.ndarray], critical: np.ndarray) -> np.ndarray:
+        """How far out the ``pivot`` first reaches each ``critical`` value."""
         problem, chart = self.fits.problem, self.fits.problem.chart
         outwards = self.sides[:, None] * [1, -1]
         far = np.where(np.isfinite(chart.high - chart.low), 25.0, 100.0)[self.which]
@@ -56,9 +58,10 @@ class _Ends:
         def curves(where: np.ndarray, t: np.ndarray) -> np.ndarray:
             nearer = np.abs(reached[:, where] - t).argmin(axis=0)
             null = replace(self.take(where).at(t), origin=points[nearer, where])
-            heights = self.sides[where] * (PIVOTS[method](null) - critical[where])
+            heights = self.sides[where] * (pivot(null) - critical[where])
+            theta = (null.recentred if pivot is pivots.adjusted else null).theta
             for slot, kept in enumerate([heights * t < 0, np.isfinite(heights)]):
-                points[slot, where[kept]] = chart.to_line(null.theta[kept])
+                points[slot, where[kept]] = chart.to_line(theta[kept])
                 reached[slot, where[kept]] = t[kept]
             return heights
 
@@ -77,51 +80,72 @@ def limits(
     if method == "auto":
         names = auto.first_choice(Null(fits, which[:, None], pick(fits.named, which[:, None])))
     result, critical = np.full(len(twice), np.nan), -ndtri(alpha / 2) * ends.sides
-    for name in (*PIVOTS, "bootstrap"):
+    for name in ("skew", *(other for other in PIVOTS if other != "skew"), "bootstrap"):
         if not (chosen := np.flatnonzero(names[twice] == name)).size:
             continue
         part = ends.take(chosen)
         if name == "wald":
             result[chosen] = _wald(part, alpha)
         elif name == "bootstrap":
-            result[chosen] = part.at(_bootstrap(part, critical[chosen], alpha, rng)).value[:, 0]
+            result[chosen] = part.at(_bootstrap(part, alpha, rng)).value[:, 0]
         else:
-            t = part.solve(name, critical[chosen])
+            t = part.solve(PIVOTS[name], critical[chosen])
             result[chosen] = part.at(t).value[:, 0]
             if method == "auto" and name == "skew":
                 there = part.at(np.where(np.isfinite(t), t, 2.0))
                 sound = auto.skew_suffices(there, pivots.root_terms(there)) & ~np.isnan(t)
-                names[twice[chosen[~sound]]] = "bootstrap"
+                names[twice[chosen[~sound]]] = auto.last_resort(fits)
     pairs = result.reshape(-1, 2)
-    left = np.flatnonzero((names == "bootstrap") & np.isnan(pairs).any(axis=1))
-    if method == "auto" and left.size:  # as in a test, r_adj stands in for a failed bootstrap
-        pairs[left], names[left] = limits(fits.take(left), which[left], alpha, "adjusted", rng)
+    centre = pick(fits.centre, which[:, None])[:, 0]
+    # A sound interval may exclude the raw minimum of a regression's scale, or of anything if it is
+    # far narrower than usual.
+    biased = (which >= fits.problem.p) & (fits.problem.p > 0) & (fits.information == "expected")
+    biased |= alpha > 0.1
+    for name in FALLBACKS if method == "auto" else ():
+        holds = (pairs[:, 0] <= centre) & (centre <= pairs[:, 1])
+        holds |= biased & (pairs[:, 0] < pairs[:, 1])
+        if (left := np.flatnonzero(~holds & (names != name))).size:
+            pairs[left], names[left] = limits(fits.take(left), which[left], alpha, name, rng)
     return pairs, names
 
 
 def _wald(ends: _Ends, alpha: float) -> np.ndarray:
     fits = ends.fits
-    centre, error, df = (pick(a, ends.which)[:, 0] for a in (fits.named, fits.errors, fits.df))
+    centre, error, df = (pick(a, ends.which)[:, 0] for a in (fits.centre, fits.errors, fits.df))
     return np.where(fits.regular, centre + ends.sides * stdtrit(df, alpha / 2) * error, np.nan)
 
 
-def _bootstrap(
-    ends: _Ends, critical: np.ndarray, alpha: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Simulate at provisional limits and solve again; the critical values change only slowly."""
-    t = ends.solve("adjusted", critical)
+def _bootstrap(ends: _Ends, alpha: float, rng: np.random.Generator) -> np.ndarray:
+    """Simulate at provisional limits, and solve again with the critical values found there.
+
+    Those can change fast, as where distant nulls give separated samples. So each simulation also
+    says whether its own null is rejected, and the next one stays between the two kinds.
+    """
+    goals = ends.sides * pivots.unmoderated_quantile(ends.fits, ends.which, alpha)
+    t = ends.solve(pivots.adjusted_root, goals)
+    at = np.where(np.isfinite(t), t, 2.0)
+    accepted, rejected = np.full(len(t), -np.inf), np.full(len(t), np.inf)
     # An interval needs both its ends, so neither is simulated unless both can be.
-    both = bootstrap.simulable(ends.at(np.where(np.isfinite(t), t, 2.0))).reshape(-1, 2).all(axis=1)
-    t[np.repeat(~both, 2)], moving = np.nan, np.flatnonzero(np.repeat(both, 2))
-    for _ in range(3):
+    both = np.repeat(bootstrap.simulable(ends.at(at)).reshape(-1, 2).all(axis=1), 2)
+    t[~both], moving = np.nan, np.flatnonzero(both)
+    for _ in range(_ROUNDS):
         if not moving.size:
             break
-        part, before = ends.take(moving), np.where(np.isfinite(t), t, 2.0)[moving]
-        critical, everywhere = bootstrap.critical_values(part.at(before), part.sides, alpha, rng)
-        t[moving] = part.solve("adjusted", critical)
-        moving = moving[np.isfinite(t[moving]) & (np.abs(t[moving] - before) > _SETTLED)]
+        part, before = ends.take(moving), at[moving]
+        null = part.at(before)
+        critical, everywhere = bootstrap.critical_values(null, goals[moving], alpha, rng)
+        t[moving] = found = part.solve(pivots.adjusted_root, critical)
         if everywhere:
             break
+        rejects = part.sides * (pivots.adjusted_root(null) - critical) > 0
+        rejected[moving[rejects]], accepted[moving[~rejects]] = before[rejects], before[~rejects]
+        low, high = accepted[moving], rejected[moving]
+        trusted = np.abs(found - before) <= _SETTLED
+        inside = trusted | (found > np.maximum(low, 0)) & (found < high) | np.isinf(high)
+        t[moving] = at[moving] = np.where(
+            inside | np.isnan(found), found, (np.maximum(low, 0) + high) / 2
+        )
+        moving = moving[np.isfinite(t[moving]) & ~trusted & (high - low > _SETTLED / 2)]
     return t
 
 

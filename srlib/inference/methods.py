@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from srlib.engine.fitted import Fitted
 from srlib.engine.problem import Problem
+from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError, check_choice
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.profile import Null, pick
@@ -25,6 +26,8 @@ PIVOTS: dict[str, Callable[[Null], np.ndarray]] = {
 }
 METHODS = ("auto", *PIVOTS, "bootstrap")
 NEED_MODEL = ("modified", "skew", "rstar", "bootstrap")
+FALLBACKS = ("adjusted", "wald")
+"""Where the method that "auto" chose has no answer, the first of these that has one serves."""
 _CHECKPOINTS = (3.0, 6.0)  # standard errors from the estimate
 
 
@@ -33,11 +36,10 @@ def check_method(method: str, problem: Problem, information: str) -> None:
     check_choice("method", method, METHODS)
     if method == "rstar" and problem.score not in (LogScore(), Tsallis(1)):
         raise InferenceError('r* belongs to the likelihood. Use LogScore(), or method="skew".')
-    if method in NEED_MODEL and information not in ("expected", "auto"):
+    if method in NEED_MODEL and information not in (*MODELLED, "auto"):
         raise InferenceError(
             f"method={method!r} assumes that the model is right, and the {information} information "
-            'is in use because it may not be. Use method="auto", or, if you trust the model, fit '
-            'with information="expected".'
+            'does not. Use method="auto", or fit without groups and with the default information.'
         )
 
 
@@ -72,7 +74,7 @@ def statistics(
     if method in PIVOTS:
         return PIVOTS[method](null), names
     if method == "bootstrap":
-        return -ndtri(bootstrap.upper_tails(null, rng, alpha)), names
+        return pivots.moderate(null, -ndtri(bootstrap.upper_tails(null, rng, alpha))), names
     result, names = _automatic(null, rng, alpha)
     # A bounded score levels off, so a far null can look plausible again. An interval ends at its
     # first crossing, and the test must agree with it.
@@ -101,11 +103,11 @@ def _automatic(
     if (tried := np.flatnonzero(names == "skew")).size:
         terms = pivots.root_terms(part := null.take(tried))
         result[tried] = pivots.skew(part, terms)
-        names[tried[~auto.skew_suffices(part, terms)]] = "bootstrap"
+        names[tried[~auto.skew_suffices(part, terms)]] = auto.last_resort(null.fits)
     for method in ("wald", "adjusted", "bootstrap"):
         if (chosen := np.flatnonzero(names == method)).size:
             result[chosen] = statistics(null.take(chosen), method, rng, alpha)[0]
-    # Where too few simulated samples have an estimate, r_adj is the best that is left.
-    if (left := np.flatnonzero((names == "bootstrap") & np.isnan(result))).size:
-        result[left], names[left] = pivots.adjusted(null.take(left)), "adjusted"
+    for method in FALLBACKS:
+        if (left := np.flatnonzero((names != method) & np.isnan(result))).size:
+            result[left], names[left] = PIVOTS[method](null.take(left)), method
     return result, names

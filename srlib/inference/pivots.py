@@ -7,41 +7,53 @@ it is undefined.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import ndtri, stdtr
+from scipy.special import ndtri, stdtr, stdtrit
 
-from srlib.engine.choice import choose
+from srlib.engine.leverage import clustered
 from srlib.engine.linalg import solve_positive
 from srlib.engine.moments import Sandwich
 from srlib.engine.problem import Problem
 from srlib.inference.cumulants import Cumulants, RootTerms
-from srlib.inference.profile import Null, pick
+from srlib.inference.profile import Fits, Null, pick
 from srlib.models.interpolation import at_each
 from srlib.models.model import Values
 from srlib.scores import GAMMA
 
 
-def _to_normal(null: Null, statistic: np.ndarray) -> np.ndarray:
+def to_normal(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
     """Put a t statistic on the normal scale."""
-    df = pick(null.fits.df, null.which)[:, 0]
     if np.isinf(df).all():
         return statistic
     tail = np.maximum(stdtr(df, -np.abs(statistic)), 1e-300)
     return np.where(np.isinf(df), statistic, -np.sign(statistic) * ndtri(tail))
 
 
+def moderate(null: Null, root: np.ndarray) -> np.ndarray:
+    """Allow for the data's own variance in a statistic that is standard normal under the model."""
+    ratio, df = (pick(part, null.which)[:, 0] for part in (null.fits.ratio, null.fits.ratio_df))
+    return to_normal(root / np.sqrt(ratio), df)
+
+
+def unmoderated_quantile(fits: Fits, which: np.ndarray, alpha: float) -> np.ndarray:
+    """The size of statistic that `moderate` takes to the two-sided critical value of ``alpha``."""
+    ratio, df = (pick(part, which)[:, 0] for part in (fits.ratio, fits.ratio_df))
+    return -stdtrit(df, alpha / 2) * np.sqrt(ratio)
+
+
 def wald(null: Null) -> np.ndarray:
     """The distance from the estimate in standard errors."""
-    statistic = (null.gap / pick(null.fits.errors, null.which))[:, 0]
-    return _to_normal(null, np.where(null.fits.regular, statistic, np.nan))
+    fits = null.fits
+    gap = null.gap + pick(fits.centre - fits.named, null.which)
+    statistic = np.where(fits.regular, (gap / pick(fits.errors, null.which))[:, 0], np.nan)
+    return to_normal(statistic, pick(fits.df, null.which)[:, 0])
 
 
 def efficient_score(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """The Newton step (batch, d) back from the null in the tested parameters, and its variance."""
     fits, problem = null.fits, null.fits.problem
     A, J = null.sandwich.A, null.sandwich.J
-    if not fits.modelled.all():
-        observed = choose(problem, null.theta, "empirical", fits.groups).sandwich.J
-        J = np.where(fits.modelled[:, None, None], J, observed)
+    if not fits.modelled:
+        J = clustered(problem, null.theta, fits.groups).J
     step = -null.rows @ A @ problem.totals(null.theta).gradient[..., None]
     return step[..., 0], null.block(A @ J @ A)
 
@@ -49,7 +61,7 @@ def efficient_score(null: Null) -> tuple[np.ndarray, np.ndarray]:
 def score(null: Null) -> np.ndarray:
     """The gradient at the constrained estimate over its standard deviation there."""
     step, variance = efficient_score(null)
-    return _to_normal(null, step[:, 0] / np.sqrt(variance[:, 0, 0]))
+    return moderate(null, step[:, 0] / np.sqrt(variance[:, 0, 0]))
 
 
 def weights_of_ratio(null: Null) -> np.ndarray:
@@ -73,9 +85,21 @@ def adjusted_ratio(null: Null) -> np.ndarray:
     return null.ratio / np.einsum("bjj->bj", weights_of_ratio(null)).mean(axis=1)
 
 
-def adjusted(null: Null) -> np.ndarray:
+def adjusted_root(null: Null) -> np.ndarray:
     """r_adj = r / √mu1, equation (11) of Mameli and Ventura."""
-    return _to_normal(null, np.sign(null.gap[:, 0]) * np.sqrt(adjusted_ratio(null)))
+    return np.sign(null.gap[:, 0]) * np.sqrt(adjusted_ratio(null))
+
+
+def lost_share(fits: Fits) -> np.ndarray:
+    """The share (batch,) of a scale's degrees of freedom that the moderated information restores."""
+    problem = fits.problem
+    counted = fits.information == "moderated" and problem.p and problem.others
+    return np.minimum(problem.p / problem.count, 1 - 1 / problem.n) * bool(counted)
+
+
+def adjusted(null: Null) -> np.ndarray:
+    """r_adj. Under the moderated information, a scale's lost degrees of freedom are counted."""
+    return moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(null.fits)))
 
 
 def root_terms(null: Null) -> RootTerms:
@@ -83,6 +107,7 @@ def root_terms(null: Null) -> RootTerms:
     problem, interest = null.fits.problem, null.rows[:, 0]
     values = problem.centred_values(null.theta)
     by_row = problem.design and problem.driven != (problem.model.location,)
+    by_row = by_row or problem.weights is not None or any(map(np.ndim, problem.fixed.values()))
     if by_row or np.ptp(null.which) or any(value.shape[1] > 1 for value in values.values()):
         terms = _root_terms(problem, null.theta, interest)
     else:
@@ -96,7 +121,7 @@ def root_terms(null: Null) -> RootTerms:
             return [_root_terms(alike, theta, np.repeat(interest[:1], len(theta), axis=0))]
 
         terms = null.each(at_each(at, values, problem.model, width=len(null))[0][:, 0])
-    return RootTerms(*np.where(null.fits.modelled, terms.T, np.nan))
+    return RootTerms(*terms.T)
 
 
 def _root_terms(problem: Problem, theta: np.ndarray, interest: np.ndarray) -> np.ndarray:
@@ -108,9 +133,12 @@ def _root_terms(problem: Problem, theta: np.ndarray, interest: np.ndarray) -> np
     return np.concatenate(parts, axis=1).T
 
 
-def modified(null: Null, terms: RootTerms | None = None) -> np.ndarray:
+def modified(null: Null) -> np.ndarray:
     """r_M = (r - m) / √(mu1 + v), equation (13); undefined where that variance is not positive."""
-    terms = terms or root_terms(null)
+    return moderate(null, _standardised(null, root_terms(null)))
+
+
+def _standardised(null: Null, terms: RootTerms) -> np.ndarray:
     variance = terms.mu1 + terms.v
     return (null.root - terms.m) / np.sqrt(np.where(variance > 0, variance, np.nan))
 
@@ -118,5 +146,5 @@ def modified(null: Null, terms: RootTerms | None = None) -> np.ndarray:
 def skew(null: Null, terms: RootTerms | None = None) -> np.ndarray:
     """r_M with its skewness removed by the monotone cubic of Hall (1992)."""
     terms = terms or root_terms(null)
-    t, a = modified(null, terms), -terms.rho3 / 6
-    return t + a * (t**2 - 1) + a**2 * t**3 / 3
+    t, a = _standardised(null, terms), -terms.rho3 / 6
+    return moderate(null, t + a * (t**2 - 1) + a**2 * t**3 / 3)

@@ -13,6 +13,7 @@ from srlib.engine.linalg import solve_positive
 from srlib.engine.minima import Estimate, Start
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status, minimise
+from srlib.engine.uncertainty import MODELLED, Uncertainty, measure
 
 _STAGE = 3.0  # standard errors that one constrained fit may move from the last
 _MAX_STAGES = 6
@@ -22,48 +23,56 @@ _MAX_STAGES = 6
 class Fits:
     """A batch of estimates with their information. A batch of one serves any number of nulls.
 
-    ``modelled`` marks those that take their information from the model; the others have the
-    degrees of freedom ``df`` (batch, k) for their quantiles.
+    The fields from ``K`` on are those of `Uncertainty`.
     """
 
     problem: Problem
     start: Start
     groups: np.ndarray | None
+    information: str
     theta: np.ndarray
     total: np.ndarray
     regular: np.ndarray
     K: np.ndarray
     J: np.ndarray
-    modelled: np.ndarray
+    centre: np.ndarray
+    errors: np.ndarray
     df: np.ndarray
+    ratio: np.ndarray
+    ratio_df: np.ndarray
 
     @classmethod
     def of(
         cls,
         estimate: Estimate,
-        sandwich: moments.Sandwich,
-        modelled: np.ndarray | bool = True,
-        df: np.ndarray | float = np.inf,
+        information: str,
         groups: np.ndarray | None = None,
+        uncertainty: Uncertainty | None = None,
     ) -> Fits:
-        """Gather a batch; an estimate that was not found becomes NaN."""
-        theta, total, status = estimate.solution
+        """Gather a batch, and measure it if need be; an estimate that was not found becomes NaN."""
+        problem, (theta, total, status) = estimate.problem, estimate.solution
+        uncertainty = uncertainty or measure(
+            problem, off_edges(problem, theta), information, groups
+        )
         theta = np.where(estimate.solution.found[:, None], theta, np.nan)
-        flags = np.broadcast_to(modelled, total.shape), np.broadcast_to(df, theta.shape)
-        own = theta, total, status == Status.REGULAR, sandwich.K, sandwich.J
-        return cls(estimate.problem, estimate.asked, groups, *own, *flags)
+        own = theta, total, status == Status.REGULAR
+        return cls(problem, estimate.asked, groups, information, *own, *uncertainty)
 
     @classmethod
     def single(cls, fitted: Fitted) -> Fits:
         """The batch of one that a user's fit is."""
-        modelled = fitted.information == "expected"
-        return cls.of(fitted.estimate, fitted.sandwich, modelled, fitted.df, fitted.groups)
+        return cls.of(fitted.estimate, fitted.information, fitted.groups, fitted.uncertainty)
+
+    @property
+    def modelled(self) -> bool:
+        """Whether the information rests on the model, so that the model's cumulants apply."""
+        return self.information in MODELLED
 
     def take(self, where: np.ndarray | slice) -> Fits:
         """Some members of the batch."""
         if len(self.theta) == 1:
             return self
-        parts = {field.name: getattr(self, field.name)[where] for field in fields(self)[3:]}
+        parts = {field.name: getattr(self, field.name)[where] for field in fields(self)[4:]}
         return replace(self, problem=self.problem.take(where), **parts)
 
     @cached_property
@@ -75,12 +84,6 @@ class Fits:
     def named(self) -> np.ndarray:
         """The estimates of the user's parameters."""
         return self.theta @ self.problem.back.T
-
-    @cached_property
-    def errors(self) -> np.ndarray:
-        """Their standard errors."""
-        back = self.problem.back
-        return np.sqrt(np.einsum("bjl,jl->bj", back @ self.sandwich.V, back))
 
     @cached_property
     def point(self) -> np.ndarray:
@@ -218,10 +221,23 @@ class Null:
     def sandwich(self) -> moments.Sandwich:
         """The model's K and J at the constrained estimate, or else the data's at the estimate."""
         fits = self.fits
-        if not fits.modelled.any():
-            return moments.Sandwich(self.each(fits.K), self.each(fits.J))
-        under, keep = moments.expected(fits.problem, self.theta), fits.modelled[:, None, None]
-        return moments.Sandwich(np.where(keep, under.K, fits.K), np.where(keep, under.J, fits.J))
+        if fits.modelled:
+            return moments.expected(fits.problem, self.theta)
+        return moments.Sandwich(self.each(fits.K), self.each(fits.J))
+
+    @cached_property
+    def recentred(self) -> Null:
+        """The null at which the minimum stands as the centre of Wald's interval stands at this one.
+
+        It differs only for a regression's scale, whose minimum lies too low.
+        """
+        fits, chart = self.fits, self.fits.problem.chart
+        shift = np.nan_to_num(chart.to_line(fits.named) - chart.to_line(fits.centre))
+        shift[:, : fits.problem.p] = 0
+        if not pick(shift, self.which).any():
+            return self
+        value = chart.from_line(chart.to_line(self._named) + shift)
+        return replace(self, value=pick(value, self.which))
 
     def block(self, matrix: np.ndarray) -> np.ndarray:
         """The part (batch, d, d) of a variance-like matrix that concerns the tested parameters."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from srlib.engine.linalg import equilibrate, log_determinant
 from srlib.engine.problem import Problem
+from srlib.inference.pivots import moderate
 from srlib.inference.profile import Null, pick
 from srlib.models.interpolation import flatten
 
@@ -24,7 +25,7 @@ def rstar(null: Null) -> np.ndarray:
             _correction(Null(part.fits, part.which, centre + s * reach)) for s in (-1, 1)
         )
         correction[near] = (below + above + (below - above) * (part.gap / reach)[:, 0]) / 2
-    return np.where(fits.modelled & fits.regular, null.root + correction, np.nan)
+    return moderate(null, np.where(fits.regular, null.root + correction, np.nan))
 
 
 def _correction(null: Null) -> np.ndarray:

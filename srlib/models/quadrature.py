@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -200,13 +200,33 @@ def _extent(support: Domain, log_density: LogDensity) -> tuple[np.ndarray, ...]:
 
 
 @np.errstate(all="ignore")
-def grid(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarray, ...]:
+def count_rule(
+    model: Model, values: Values, mean: np.ndarray, variance: np.ndarray, ratio: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A short rule for counts whose variance is ``ratio`` times a nominal ``variance``.
+
+    It needs no search, and keeps about nine digits for a Tsallis score up to gamma = 2.
+    """
+    sd = np.sqrt(variance * ratio)
+    # A gamma's tail, whose scale is the ratio, bounds that of a count on the side of its skew.
+    near, far = 7 * sd, 6 * sd + 20 * ratio - 10
+    upwards = mean <= values.get("trials", np.inf) / 2
+    low, high = mean - np.where(upwards, near, far), mean + np.where(upwards, far, near)
+    return grid(model, values, 33, (mean, sd, np.maximum(low, 0), high))[:2]
+
+
+@np.errstate(all="ignore")
+def grid(
+    model: Model, values: Values, nodes: int = 129, extent: tuple[np.ndarray, ...] | None = None
+) -> tuple[np.ndarray, ...]:
     """Points on the line, their normalised weights, and the total mass."""
     support, log_density = model.support, _on_line(model, values)
-    (mode, width, low, high), before = _extent(support, log_density), np.inf
+    (mode, width, low, high), before = extent or _extent(support, log_density), np.inf
     while True:
         if support.whole:
             points, spacing = _count_grid(support, width, low, high, nodes)
+            if (last := values.get("trials")) is not None and (high >= last).any():
+                points, spacing = _up_to(last, low, high >= last, points, spacing, nodes)
         elif support.period:
             points = low + (high - low) * np.linspace(0, 1, nodes)
             spacing = (high - low) / (nodes - 1) * np.r_[0.5, np.ones(nodes - 2), 0.5]
@@ -258,6 +278,41 @@ def _count_grid(
     points = np.where(from_zero, rungs[ladder], low + stride * steps)
     # Where the mass reaches past the largest count, the sum diverges.
     return points, np.where(from_zero, shares[ladder], stride) + 0 * high
+
+
+def _up_to(
+    last: np.ndarray,
+    low: np.ndarray,
+    reached: np.ndarray,
+    points: np.ndarray,
+    spacing: np.ndarray,
+    nodes: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the mass has ``reached`` the ``last`` count, let the strides shrink towards both ends."""
+    rungs, shares = _ladder(nodes // 2)
+    low = np.floor(np.nan_to_num(low))
+    span = np.where(reached, last - low, 0)
+    if span.max() <= 4 * nodes:
+        steps = np.arange(span.max() + 1)
+        both, weights = low + steps, 1.0 * (steps <= span)
+    else:
+        kept = rungs <= 0.9 * span.max()
+        # Each end's sum hands over to the other's along a normal curve.
+        handed = shares[kept] * ndtr((0.5 - rungs[kept] / np.maximum(span, 1e-9)) * 16)
+        both = np.concatenate([low + rungs[kept], last - rungs[kept] + 0 * low], axis=1)
+        order = np.argsort(both, axis=1, kind="stable")
+        both, weights = (np.take_along_axis(a, order, 1) for a in (both, np.tile(handed, 2)))
+    if reached.all():
+        return both, weights
+    width = max(both.shape[1], int(((points <= last) & ~reached).sum(axis=1).max()))
+
+    def fitted(array: np.ndarray, mode: Any) -> np.ndarray:
+        return np.pad(array[:, :width], ((0, 0), (0, max(width - array.shape[1], 0))), mode)
+
+    return (
+        np.where(reached, fitted(both, "edge"), fitted(points, "edge")),
+        np.where(reached, fitted(weights, "constant"), fitted(spacing, "constant")),
+    )
 
 
 @cache

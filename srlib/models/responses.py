@@ -217,4 +217,9 @@ def _binomial(trials: Any) -> Model:
     )
 
 
+def is_binomial(model: Model) -> bool:
+    """Whether ``model`` was made by `Binomial`."""
+    return model.sample is _binomial_sample
+
+
 _binomial_of = cache(_binomial)

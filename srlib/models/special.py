@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.polynomial import polynomial
-from scipy.special import expit, gammaln, ive, log_expit, log_ndtr, poch
+from scipy.special import expit, gamma, gammaln, ive, log_expit, log_ndtr, poch, psi, zeta
 
 _TERMS = 24
+_STIRLING = np.array([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 
 
 class LogBessel(sp.Function):
@@ -77,6 +78,56 @@ def _ratio_derivative(order: int) -> Any:
         slope = 1 - ratio**2 - (2 * nu + 1) * ratio / kappa
         result = sp.expand(result.diff(kappa) + result.diff(ratio) * slope)
     return sp.lambdify((nu, kappa, ratio), result, modules=[])
+
+
+class LogRising(sp.Function):
+    """``LogRising(j, r, x)`` is derivative ``j`` in r of log(Γ(r + x) / (Γ(r) r**x)).
+
+    It vanishes as r grows, long after the difference of two log gammas has lost all its digits.
+    """
+
+    nargs, is_real = 3, True
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        """Differentiate in r."""
+        order, r, x = self.args
+        return LogRising(order + 1, r, x)
+
+    @staticmethod
+    def numeric(order: float, r: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Evaluate by Stirling's formula, whose leading terms cancel exactly."""
+        order, end = int(order), r + x
+        rest = _stirling_remainder(order, end) - _stirling_remainder(order, r)
+        if order == 0:
+            return (end - 0.5) * np.log1p(x / r) - x + rest
+        if order == 1:
+            return np.log1p(x / r) - (end - 0.5) * x / (r * end) + rest
+        return _leading_derivative(order)(r, x) + rest
+
+
+@cache
+def _leading_derivative(order: int) -> Any:
+    r, x = sp.symbols("r x")
+    derivative = ((r + x - sp.S.Half) * (sp.log(r + x) - sp.log(r))).diff(r, order)
+    return sp.lambdify((r, x), sp.factor(sp.together(derivative)), modules=[])
+
+
+def _stirling_remainder(order: int, z: np.ndarray) -> np.ndarray:
+    """Derivative ``order`` of log Γ(z) - (z - 1/2) log z + z - log(2π) / 2."""
+    z = np.asarray(z, dtype=float)
+    inverse = 1 / z
+    series = polynomial.polyval(inverse**2, _STIRLING * poch(np.arange(1, 12, 2), order))
+    result = np.asarray(series * inverse * (-inverse) ** order)
+    if (small := z < 8).any():
+        z = z[small]
+        if order == 0:
+            result[small] = gammaln(z) - (z - 0.5) * np.log(z) + z - np.log(2 * np.pi) / 2
+        elif order == 1:
+            result[small] = psi(z) - np.log(z) + 0.5 / z
+        else:
+            leading = z ** (1 - order) / (order - 1) + z**-order / 2
+            result[small] = (-1) ** order * gamma(order) * (zeta(order, z) - leading)
+    return result
 
 
 class Expit(sp.Function):

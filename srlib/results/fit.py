@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from srlib.engine.dispersion import mean_ratio
 from srlib.engine.fitted import Fitted
 from srlib.errors import Seed
 from srlib.inference.cumulants import bias_of
@@ -18,7 +19,7 @@ from srlib.models.model import Model
 from srlib.results.monitoring import Monitor, monitor
 from srlib.results.posterior import Posterior, sample_posterior
 from srlib.results.prediction import Predictor
-from srlib.results.remarks import basis, diagnose, outlying, remarks
+from srlib.results.remarks import basis, competes, diagnose, outlying, remarks
 from srlib.results.report import Summary
 from srlib.scores import Score
 
@@ -69,7 +70,7 @@ class Fit:
     @property
     def model(self) -> Model:
         """The model that was fitted."""
-        return self._fitted.problem.family
+        return self._fitted.model
 
     @property
     def score(self) -> Score:
@@ -93,13 +94,26 @@ class Fit:
 
     @property
     def total_score(self) -> float:
-        """The total score at the estimate."""
-        return float(self._fitted.estimate.solution.total[0])
+        """The total score at the minimum. It counts remote rows, as a rival's does."""
+        fitted, estimate = self._fitted, self._fitted.estimate
+        if not (estimate.ladder and estimate.choice):
+            return float(estimate.solution.total[0])
+        weights = estimate.ladder.scored(estimate.choice.alpha, estimate.choice.height).weights
+        return float(replace(fitted.problem, weights=weights).total(fitted.theta)[0])
+
+    @property
+    def dispersion(self) -> float:
+        """The mean ratio of the fitted variance to the model's own; 1 unless counts need more."""
+        return float(mean_ratio(self._fitted.problem, self._fitted.theta)[0])
 
     @property
     def params(self) -> pd.Series:
-        """The estimates of the free parameters."""
-        return pd.Series(self._fitted.named, self._names, copy=True)
+        """The estimates of the free parameters.
+
+        Under the default score, a regression's scale allows for the degrees of freedom that its
+        coefficients use, as the divisor n - p does in least squares.
+        """
+        return pd.Series(self._fitted.reported, self._names, copy=True)
 
     @property
     def bse(self) -> pd.Series:
@@ -109,7 +123,8 @@ class Fit:
     @property
     def bias(self) -> pd.Series:
         """The bias of the estimates to order 1/n, under the model."""
-        return pd.Series(bias_of(self._fitted), self._names)
+        fitted = self._fitted
+        return pd.Series(bias_of(fitted) + fitted.reported - fitted.named, self._names)
 
     def cov_params(self) -> pd.DataFrame:
         """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n; see `srlib.information`.
@@ -131,7 +146,9 @@ class Fit:
         """How much each row counts, from 1 if it fits perfectly to near 0 if it is set aside."""
         problem, theta = self._fitted.problem, self._fitted.theta
         parts = [part.loss.weights(part.x, part.values(theta))[0] for _, part in problem.chunks(1)]
-        return pd.Series(np.concatenate(parts), self._index, name="weight")
+        return pd.Series(
+            problem.weighted(np.concatenate(parts)[None])[0], self._index, name="weight"
+        )
 
     @property
     def influence(self) -> pd.DataFrame:
@@ -300,11 +317,22 @@ class Fit:
         95% intervals, from the expected information: no test of the model rejects it.
         Weight below 0.25: rows 1 (0.00), 53 (0.02).
         """
-        table = self.params.to_frame("estimate")
+        fitted, table = self._fitted, self.params.to_frame("estimate")
+        notes = [basis(fitted, alpha), *remarks(fitted, self.weights, self.dropped)]
         if not self.at_boundary:
             table = table.assign(se=self.bse).join(self.conf_int(alpha, method=method))
-        notes = basis(self._fitted, alpha), *remarks(self._fitted, self.weights, self.dropped)
-        return Summary(self._title(), table, notes)
+            outside = ~table["estimate"].between(table["lower"], table["upper"])
+            for name, value in zip(fitted.problem.names, fitted.restored, strict=True):
+                if outside.get(name, False) and value != table.loc[name, "estimate"]:
+                    notes.append(
+                        f"The score is least at {name} = {table.loc[name, 'estimate']:.4g}. The "
+                        f"table allows for the {fitted.problem.p} degrees of freedom that the "
+                        "coefficients use."
+                    )
+                    table.loc[name, "estimate"] = value
+        if competes(fitted):
+            table["rival"] = self.rivals.iloc[0]
+        return Summary(self._title(), table, tuple(notes))
 
     def predict(
         self, new: Any = None, *, alpha: float = 0.05, offset: Any = None, trials: Any = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from srlib.engine import starts
-from srlib.engine.choice import choose
+from srlib.engine.estimation import other_rungs
 from srlib.engine.fitted import Fitted
-from srlib.engine.problem import Problem
+from srlib.engine.ladder import Rungs
+from srlib.engine.moderation import restored
 from srlib.engine.solver import Status, minimise
+from srlib.engine.uncertainty import measure
 from srlib.errors import InferenceError, check_number, listing
 from srlib.results.report import as_text
 from srlib.scores import MAX_GAMMA, Tsallis
@@ -59,13 +62,10 @@ def monitor(fitted: Fitted, gammas: Any, alpha: float, names: Sequence[str]) -> 
     """Refit at each gamma, and keep those of ``names`` that the engine estimates directly."""
     problem, tail = fitted.problem, check_number("alpha", alpha, 0, 1) / 2
     grid = _DEFAULT if gammas is None else _read(gammas)
-    score = problem.score if problem.score.with_gamma(2.0).gamma else Tsallis(2.0)
-    start = fitted.estimate.start if problem.loss.bounded else starts.robust(problem)
     table = np.full((len(grid), len(problem.names), 3), np.nan)
     for which in (np.flatnonzero(grid == 1), np.flatnonzero(grid > 1)):
         if which.size:
-            batch = problem.scored_by(score.with_gamma(float(grid[which[0]])), grid[which])
-            table[which] = _limits(fitted, batch, start, tail)
+            table[which] = _limits(fitted, _refitted(fitted, grid[which]), tail)
     failed = ~np.isfinite(table).all(axis=(1, 2))
     if failed.all() or (failed.any() and gammas is not None):
         raise InferenceError(
@@ -86,19 +86,29 @@ def _read(gammas: Any) -> np.ndarray:
     return np.array([check_number("gamma", value, 1, MAX_GAMMA, closed=True) for value in given])
 
 
-@np.errstate(all="ignore")
-def _limits(fitted: Fitted, problem: Problem, start: np.ndarray, tail: float) -> np.ndarray:
-    """The estimate and its Wald limits, (gammas, k, 3); NaN where there is no regular minimum."""
-    chart, size = problem.chart, len(problem.gamma)
-    solution = minimise(problem, np.repeat(start, size, axis=0))
+def _refitted(fitted: Fitted, gamma: np.ndarray) -> Rungs:
+    problem, estimate = fitted.problem, fitted.estimate
+    if estimate.ladder and gamma[0] > 1:
+        return other_rungs(estimate, gamma)
+    score = problem.score if problem.score.with_gamma(2.0).gamma else Tsallis(2.0)
+    start = estimate.start if problem.loss.bounded else starts.robust(problem)
+    problem = replace(problem, weights=None).scored_by(score.with_gamma(float(gamma[0])), gamma)
+    solution = minimise(problem, np.repeat(start, len(gamma), axis=0))
     if (again := np.flatnonzero(~solution.found)).size:
         solution.put(again, minimise(problem.take(again), np.repeat(fitted.theta, len(again), 0)))
-    table = np.full((size, len(problem.names), 3), np.nan)
+    return Rungs(problem, solution)
+
+
+@np.errstate(all="ignore")
+def _limits(fitted: Fitted, rungs: Rungs, tail: float) -> np.ndarray:
+    """The estimate and its Wald limits, (gammas, k, 3); NaN where there is no regular minimum."""
+    problem, solution = rungs
+    chart, table = problem.chart, np.full((*solution.theta.shape, 3), np.nan)
     if (which := np.flatnonzero(solution.status == Status.REGULAR)).size:
-        theta = chart.wrap(solution.theta[which], fitted.theta)
-        choice = choose(problem.take(which), theta, fitted.information, fitted.groups)
-        error = np.sqrt(np.einsum("ij,bjk,ik->bi", problem.back, choice.sandwich.V, problem.back))
-        point = chart.to_line(theta @ problem.back.T)
-        reach = -stdtrit(choice.df, tail) * error / chart.slope(point)
-        table[which] = np.stack([chart.from_line(point + j * reach) for j in (0, -1, 1)], axis=2)
+        problem, theta = problem.take(which), chart.wrap(solution.theta[which], fitted.theta)
+        found = measure(problem, theta, fitted.information, fitted.groups)
+        point = chart.to_line(found.centre)
+        reach = -stdtrit(found.df, tail) * found.errors / chart.slope(point)
+        shown = (restored(problem, theta) if fitted.by_default else theta) @ problem.back.T
+        table[which] = np.stack([shown, *(chart.from_line(point + j * reach) for j in (-1, 1))], 2)
     return table

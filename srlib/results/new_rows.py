@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import residuals
+from srlib.engine.fitted import Fitted
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError
 from srlib.models import quadrature
@@ -51,7 +52,7 @@ class Rows:
     def values(self, local: np.ndarray) -> Values:
         """The model's arguments, which broadcast to (rows, draws)."""
         model = self.problem.model
-        values = {name: np.full((1, 1), value) for name, value in self.problem.fixed.items()}
+        values = {name: np.reshape(value, (1, 1)) for name, value in self.problem.fixed.items()}
         for j, name in enumerate(self.problem.variables):
             values[name] = model.params[name].from_line(local[..., j])
         return values | {name: value[:, None] for name, value in self.known.items()}
@@ -76,9 +77,10 @@ class Rows:
 
 
 def read_rows(
-    problem: Problem, regression: Regression | None, new: Any, offset: Any, trials: Any
+    fitted: Fitted, regression: Regression | None, new: Any, offset: Any, trials: Any
 ) -> Rows:
     """Read the arguments of `Fit.predict`."""
+    problem, model = fitted.problem, fitted.model
     if problem.model.dim:
         raise InferenceError(
             f"Prediction is for one response, and a row of {problem.model.name} has several. "
@@ -105,7 +107,7 @@ def read_rows(
     known = {}
     for name, fitted_with in problem.known.items():
         given = trials if name == "trials" else None
-        if given is None and isinstance(problem.family.known[name], Real):
+        if given is None and isinstance(model.known[name], Real):
             given = fitted_with[0]
         known[name] = _by_row(regression, name, given, table, new)
         complaint = f"{name} is outside {problem.model.known_domain} in {{rows}}."

@@ -11,11 +11,11 @@ import pandas as pd
 from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.engine.fitted import Fitted
-from srlib.engine.minima import REAL_SHARE
 from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
 from srlib.reading.parameters import read_arrays, stacked
 from srlib.results.prediction import Predictor
+from srlib.results.remarks import competes
 from srlib.results.report import Summarised, Summary
 
 if TYPE_CHECKING:
@@ -188,16 +188,14 @@ class Posterior(Summarised):
             f"{100 * (1 - alpha):g}% equal-tailed intervals, from {walkers} walkers of {steps:,} "
             f"steps and the {self._fitted.information} information."
         )
-        notes = [basis, *target.prior.notes]
-        if self._fitted.estimate.rival_share[0] > REAL_SHARE:
-            notes.append(
-                "Conflict: the score has a rival minimum, and this posterior holds both modes. "
-                "See the fit's rivals, or try a larger gamma."
-            )
+        notes = [basis, *target.prior.notes, *([target.taper.note] if target.taper else [])]
+        if competes(self._fitted):
+            alone = target.taper and len(target.taper.modes) == 1
+            held = "describes the estimate's alone" if alone else "is free to hold both"
+            notes.append(f"The score has two competing minima, and this posterior {held}.")
         if (self.spread != 1).any():
-            how = (
-                "by simulation" if target.calibration.name == "bootstrap" else "to the t intervals"
-            )
+            simulated = target.calibration.name == "bootstrap"
+            how = "by simulation" if simulated else "to the confidence intervals"
             factors = [f"{name} {value:.2f}" for name, value in self.spread.iloc[:8].items()]
             more = " and so on" * (len(self._names) > 8)
             notes.append(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from srlib.engine import residuals, starts
+from srlib.engine import residuals
 from srlib.engine.fitted import Fitted
-from srlib.engine.misfit import misfit, wrong_spread
+from srlib.engine.ladder import SUBSAMPLE, with_deletions
+from srlib.engine.ordering import thinned
 from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
 from srlib.models.model import LINKS
@@ -37,25 +38,24 @@ class Predictor:
     def from_estimate(self, new: Any, alpha: float, offset: Any, trials: Any) -> pd.DataFrame:
         """Wald limits for the mean; for an observation, its spread and theirs add in squares."""
         rows, fitted = (
-            read_rows(self.fitted.problem, self.regression, new, offset, trials),
+            read_rows(self.fitted, self.regression, new, offset, trials),
             self.fitted,
         )
         tail = check_number("alpha", alpha, 0, 1) / 2
         fitted.require_interior("prediction intervals")
-        problem, local = rows.problem, rows.local(fitted.named[None])[:, 0]
+        centre = fitted.named if fitted.information == "expected" else fitted.restored
+        problem, local = rows.problem, rows.local(centre[None])[:, 0]
         # With a scale to estimate, these are the factors that make the normal linear model exact.
-        lost = max(problem.p, 1) if problem.others[not problem.design :] else 0
-        spare = max(problem.n - lost, 1)
-        widening = stdtrit(spare, tail) / ndtri(tail) * np.sqrt(problem.n / spare) if lost else 1.0
-        reach = np.full(len(local), -ndtri(tail) * widening)
-        if fitted.information != "expected":
-            reach = -stdtrit(self._df(rows), tail)
-        covariance = self._covariance(rows)
+        lost, n = max(problem.p, 1) if problem.others[not problem.design :] else 0, problem.count[0]
+        spare = max(n - lost, 1)
+        widening = stdtrit(spare, tail) / ndtri(tail) if lost else 1.0
+        if fitted.information == "expected" or not problem.p:
+            widening *= np.sqrt(n / spare)
+        covariance, df = self._covariance(rows)
+        reach = -ndtri(tail) * widening if fitted.information == "expected" else -stdtrit(df, tail)
+        reach = np.broadcast_to(reach, len(local))
         slope = _gradient(rows, local, covariance)
-        error, direction = _along(slope, covariance)
-        if problem.design:  # moving the predictor alone lets the rows share their integrals
-            main = slope[:, 0] ** 2 * covariance[:, 0, 0] > 0.1 * error**2
-            direction[main] = (error / slope[:, 0])[main, None] * np.eye(local.shape[1])[0]
+        error, direction = _along(rows, slope, covariance)
         ends = local[:, None] + (reach[:, None] * [-1, 1])[..., None] * direction[:, None]
         scores = self._scores(tail)
         middle, *plain = rows.quantiles(local, np.r_[0, scores]).T
@@ -63,7 +63,8 @@ class Predictor:
         for j, sign in enumerate((-1, 1)):
             noise = rows.quantiles(ends[:, j], scores[j, None])[:, 0] - plain[j]
             limits.append(middle + sign * np.hypot(widening * (plain[j] - middle), noise))
-        return _table(rows, local, error, ends, np.stack(limits, axis=1))
+        means = rows.mean(np.concatenate([local[:, None], ends], axis=1))
+        return _table(rows, local, np.insert(means, 1, error, axis=1), np.stack(limits, axis=1))
 
     @np.errstate(all="ignore")
     def from_draws(
@@ -71,7 +72,7 @@ class Predictor:
     ) -> pd.DataFrame:
         """Posterior limits for the mean, and those of the posterior predictive distribution."""
         rows, tail = (
-            read_rows(self.fitted.problem, self.regression, new, offset, trials),
+            read_rows(self.fitted, self.regression, new, offset, trials),
             check_number("alpha", alpha, 0, 1) / 2,
         )
         if len(rows.X) > MAX_POSTERIOR_ROWS:
@@ -85,28 +86,38 @@ class Predictor:
         return pd.concat([_from_draws(piece, draws, tail, scores) for piece in pieces])
 
     def _scores(self, tail: float) -> np.ndarray:
-        """The limits of a new quantile residual: the data's own, if the model's spread is wrong."""
-        fitted = self.fitted
-        if fitted.information == "expected" or not wrong_spread(
-            misfit(fitted.problem, fitted.theta)
-        ):
-            return ndtri([tail, 1 - tail])
-        scores = residuals.normal_scores(starts.thinned(fitted.problem, 10_000), fitted.theta)
-        return np.quantile(residuals.middle(scores), [tail, 1 - tail], method="weibull")
+        """The limits of a new quantile residual, from the mean and spread of the data's own."""
+        fitted, normal = self.fitted, ndtri([tail, 1 - tail])
+        if fitted.information == "expected":
+            return normal
+        problem = replace(thinned(fitted.problem, SUBSAMPLE), weights=None)
+        theta = problem.from_named(fitted.restored[None])
+        problem = with_deletions(problem, theta) if problem.loss.bounded else problem
+        moments = residuals.first_moments(residuals.normal_scores(problem, theta))
+        mean, square = (problem.weighted(each).sum() / problem.count[0] for each in moments)
+        spare = max(1 - problem.p / fitted.problem.count[0], 1 / problem.n)
+        return mean + normal * np.sqrt((square - mean**2) / spare)
 
-    def _covariance(self, rows: Rows) -> np.ndarray:
-        """The variance of each row's local parameters, (rows, m, m)."""
-        problem, p = rows.problem, rows.problem.p
-        slope = problem.chart.slope(problem.chart.to_line(self.fitted.theta))[0]
+    def _covariance(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The variance (rows, m, m) of each row's local parameters, and its degrees of freedom."""
+        problem, p, moderation = rows.problem, rows.problem.p, self.fitted.moderation
+        slope = problem.chart.slope(problem.chart.to_line(self.fitted.restored))
         V = self.fitted.sandwich.V[0] / np.outer(slope, slope)
         if not problem.design:
-            return np.broadcast_to(V, (len(rows.X), *V.shape))
+            return np.broadcast_to(V, (len(rows.X), *V.shape)), self._df(rows)
         Z, m = rows.X @ problem.design.back, len(problem.variables)
         covariance = np.empty((len(Z), m, m))
         covariance[:, 0, 0] = np.einsum("ij,ij->i", Z @ V[:p, :p], Z)
         covariance[:, 0, 1:] = covariance[:, 1:, 0] = Z @ V[:p, p:]
         covariance[:, 1:, 1:] = V[p:, p:]
-        return covariance
+        if not (moderation and p):
+            return covariance, self._df(rows)
+        # Each row's predictor is a contrast, and is moderated as a coefficient would be.
+        variance, df, *_ = moderation.of(Z.T[None])
+        scale = np.nan_to_num(np.sqrt(variance[0] / covariance[:, 0, 0]))[:, None]
+        covariance[:, 0] *= scale
+        covariance[:, :, 0] *= scale
+        return covariance, np.nan_to_num(df[0], nan=self.fitted.df.min())
 
     def _df(self, rows: Rows) -> np.ndarray:
         """Each row's degrees of freedom: a harmonic mean over the coefficients that it uses."""
@@ -129,11 +140,15 @@ def _gradient(rows: Rows, local: np.ndarray, covariance: np.ndarray) -> np.ndarr
     return slope
 
 
-def _along(slope: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _along(rows: Rows, slope: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean's standard error, and the move in the local parameters that raises it by one."""
     move = np.einsum("ijk,ik->ij", covariance, slope)
     error = np.sqrt(np.maximum((move * slope).sum(axis=1), 0))
-    return error, move / np.where(error > 0, error, 1.0)[:, None]
+    direction = move / np.where(error > 0, error, 1.0)[:, None]
+    if rows.problem.design:  # moving the predictor alone lets the rows share their integrals
+        main = slope[:, 0] ** 2 * covariance[:, 0, 0] > 0.1 * error**2
+        direction[main] = (error / slope[:, 0])[main, None] * np.eye(slope.shape[1])[0]
+    return error, direction
 
 
 def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) -> pd.DataFrame:
@@ -142,26 +157,38 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
     gaps = local - centre[:, None]
     covariance = gaps.mT @ gaps / len(draws)
     slope = _gradient(rows, centre, covariance)
-    error, direction = _along(slope, covariance)
-    # Ranking the draws by the linearised mean spares an integral for each of them.
-    ranks = np.quantile(gaps @ slope[..., None], [0.5, tail, 1 - tail], axis=1).swapaxes(0, 1)
-    points = centre[:, None] + ranks * (direction / np.where(error > 0, error, 1)[:, None])[:, None]
+    error, direction = _along(rows, slope, covariance)
+    # Moving each draw onto the line of steepest change spares an integral for each of them.
+    unit = direction / np.where(error > 0, error, 1)[:, None]
+    along = centre[:, None] + (gaps @ slope[..., None]) * unit[:, None]
+    means = rows.mean(along if rows.problem.design else local)
+    ends = np.quantile(means, [tail, 1 - tail], axis=1)
+    summary = np.stack([means.mean(axis=1), means.std(axis=1), *ends], axis=1)
+    median = np.median(along, axis=1)
     if not model.sample:  # each distribution must then be tabulated
         local = local[:, :: max(len(draws) // 250, 1)]
     values = {name: value[..., None] for name, value in rows.values(local).items()}
     size = (*local.shape[:2], max(_SIMULATED // local.shape[1], 1))
     simulated = quadrature.draw(model, values, size, fixed_stream())
-    plain = rows.quantiles(points[:, 0], np.r_[scores, 0])
+    plain = rows.quantiles(median, np.r_[scores, 0])
     simulated = model.support.wrap(simulated.reshape(len(local), -1), plain[:, -1:])
     limits = np.quantile(simulated, [tail, 1 - tail], axis=1, method="inverted_cdf").T
     limits = limits if model.support.whole else model.support.to_line(limits)
-    return _table(rows, points[:, 0], error, points[:, 1:], limits + plain[:, 2:4] - plain[:, :2])
+    return _table(rows, median, summary, limits + plain[:, 2:4] - plain[:, :2], along[..., 0])
 
 
 def _table(
-    rows: Rows, local: np.ndarray, error: np.ndarray, ends: np.ndarray, limits: np.ndarray
+    rows: Rows,
+    local: np.ndarray,
+    means: np.ndarray,
+    limits: np.ndarray,
+    predictors: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """Label the results. ``limits`` are a new observation's, on the support's line."""
+    """Label the results.
+
+    ``means`` (rows, 4) holds the mean response, its standard error and its limits. ``limits`` are a
+    new observation's, on the support's line. ``predictors`` (rows, draws) come from a posterior.
+    """
     problem, support = rows.problem, rows.problem.model.support
     if support.whole:
         limits = np.maximum(np.ceil(limits - 0.5), support.low) + 0.0
@@ -170,15 +197,14 @@ def _table(
         limits = np.where(possible, limits, most)
     else:
         limits = support.from_line(limits)
-    means = rows.mean(np.concatenate([local[:, None], ends], axis=1))
-    columns = {"mean": means[:, 0], "mean_se": error}
-    columns |= {"mean_ci_lower": means[:, 1], "mean_ci_upper": means[:, 2]}
+    columns = dict(zip(["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"], means.T, strict=True))
     columns |= {"obs_ci_lower": limits[:, 0], "obs_ci_upper": limits[:, 1]}
     if problem.design and problem.family.linear and problem.family.linear[1] != "identity":
         name, link = problem.family.linear
-        columns.setdefault(name, LINKS[link].from_line(local[:, 0]))
+        predictors = local[:, :1] if predictors is None else predictors
+        columns.setdefault(name, LINKS[link].from_line(predictors).mean(axis=1))
     table = pd.DataFrame(columns, rows.index)
-    beyond = ~np.isfinite(table).all(axis=1) | (support.whole & (means[:, 2] > 1e14))
+    beyond = ~np.isfinite(table).all(axis=1) | (support.whole & (means[:, 3] > 1e14))
     complaint = "The prediction is too large to compute in {rows}. Check their values and units."
     refuse_rows(beyond.to_numpy(), rows.index, complaint)
     return table

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri
 
 from srlib.engine import residuals
+from srlib.engine.dispersion import mean_ratio
 from srlib.engine.fitted import Fitted
 from srlib.engine.minima import REAL_SHARE
-from srlib.engine.misfit import lost_share, misfit, wrong_spread
 from srlib.errors import listing
+from srlib.results.residual_checks import residual_notes
 
 _LOW_WEIGHT = 0.25
 
@@ -21,7 +22,7 @@ def diagnose(fitted: Fitted, weights: pd.Series) -> pd.DataFrame:
     if problem.model.dim:
         residual = residuals.of_vectors(problem, theta)
     else:
-        residual = residuals.middle(residuals.normal_scores(problem, theta))[0]
+        residual = residuals.randomised(problem, theta)
     pulls = problem.row_gradients(theta)[0] @ fitted.sandwich.A[0]
     influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.sandwich.G[0], pulls)))
     columns = {"residual": residual, "weight": weights.to_numpy(), "influence": influence}
@@ -38,7 +39,7 @@ def outlying(rows: pd.DataFrame) -> np.ndarray:
 
 
 def basis(fitted: Fitted, alpha: float) -> str:
-    """Say which information the intervals come from, and why."""
+    """Say which information the intervals come from."""
     if fitted.at_boundary:
         return (
             "The estimate is on the edge of the parameter space, where standard errors do not "
@@ -47,81 +48,108 @@ def basis(fitted: Fitted, alpha: float) -> str:
     text = f"{100 * (1 - alpha):g}% intervals, from the {fitted.information} information"
     if fitted.groups is not None:
         text += f" for {fitted.groups.max() + 1:,} groups"
-    text += f": {fitted.reason}." if fitted.reason else "."
-    if fitted.information == "corrected":
+    if np.isfinite(fitted.df).all():
         ends = dict.fromkeys(f"{df:,.0f}" for df in (fitted.df.min(), fitted.df.max()))
-        text += f" Degrees of freedom: {' to '.join(ends)}."
-    return text
+        text += f", with {' to '.join(ends)} degrees of freedom"
+    return text + "."
 
 
 def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
-    """Sentences on missing rows, down-weighted rows, gamma and rival minima."""
-    estimate, notes = fitted.estimate, []
-    if dropped:
-        notes.append(f"Rows left out because of missing values: {dropped:,}.")
-    if fitted.problem.loss.bounded:
-        low = weights[weights < _LOW_WEIGHT].round(2).sort_values(kind="stable")
-        low = low.clip(upper=_LOW_WEIGHT - 0.01)  # or rounding could seem to reach the threshold
-        rows = [f"{_label(label)} ({weight:.2f})" for label, weight in low.iloc[:10].items()]
-        more = f" and {len(low) - 10:,} more" if len(low) > 10 else ""
-        listed = f"row{'s' * (len(low) > 1)} {', '.join(rows)}{more}" if rows else "no row"
-        notes.append(f"Weight below {_LOW_WEIGHT}: {listed}.")
-        if estimate.problem.gamma[0] < estimate.first_gamma[0]:
-            notes.append(
-                f"Gamma was lowered from {estimate.first_gamma[0]:.4f}: the counts have no gross "
-                "outlier, and with their spread a robust fit would miss their mean."
-            )
-        else:
-            notes += _cautions(fitted, weights.to_numpy() < _LOW_WEIGHT)
-    if fitted.problem.score.adaptive:
-        notes.append(
-            f"The estimated mean squared error is least at gamma = {estimate.first_gamma[0]:g}."
-        )
-    if estimate.problem.gamma[0] > estimate.first_gamma[0]:
-        notes.append(
-            f"Gamma was raised from {estimate.first_gamma[0]:.4f}, where a rival minimum held "
-            "a real share of the posterior."
-        )
-    if estimate.rival_share[0] > REAL_SHARE:
-        notes.append(
-            f"Conflict: a rival minimum holds roughly {estimate.rival_share[0]:.0%} of the "
-            "posterior, and these intervals ignore it. See rivals, or try a larger gamma."
-        )
-    elif estimate.rival.found[0]:
-        notes.append("The score has another minimum, with little of the posterior: see rivals.")
-    return notes
+    """Sentences on what the fit did with the rows, and on what its residuals show."""
+    notes = [
+        f"Rows left out because of missing values: {dropped:,}." if dropped else None,
+        _low_weights(weights) if fitted.problem.loss.bounded else None,
+        _gamma(fitted),
+        _covariate_weights(fitted),
+        _dispersion(fitted),
+        _rival(fitted),
+        _lone_rows(fitted, weights.index),
+    ]
+    return [note for note in notes if note] + ([] if fitted.at_boundary else residual_notes(fitted))
 
 
-def _cautions(fitted: Fitted, aside: np.ndarray) -> list[str]:
-    """What a robust score's standard errors and estimates may be mistaken for."""
+def _low_weights(weights: pd.Series) -> str:
+    low = weights[weights < _LOW_WEIGHT].round(2).sort_values(kind="stable")
+    low = low.clip(upper=_LOW_WEIGHT - 0.01)  # or rounding could seem to reach the threshold
+    rows = [f"{_label(label)} ({weight:.2f})" for label, weight in low.iloc[:10].items()]
+    more = f" and {len(low) - 10:,} more" if len(low) > 10 else ""
+    listed = f"row{'s' * (len(low) > 1)} {', '.join(rows)}{more}" if rows else "no row"
+    return f"Weight below {_LOW_WEIGHT}: {listed}."
+
+
+def _gamma(fitted: Fitted) -> str | None:
+    ladder, choice = fitted.estimate.ladder, fitted.estimate.choice
+    if not (ladder and choice):
+        return None
+    if not fitted.by_default:
+        return f"The estimated mean squared error is least at gamma = {1 + choice.alpha[0]:g}."
+    efficient, disagreement = f"{1 + ladder.bottom[0]:.4f}", choice.disagreement[0]
+    if choice.alpha[0] < ladder.bottom[0]:
+        return f"The score has no regular minimum at gamma = {efficient}, so a lower one serves."
+    if not choice.alpha[0] > ladder.bottom[0]:
+        return None
+    if not disagreement > 1:
+        return f"Gamma was raised from {efficient}, at or near which no minimum holds."
+    return (
+        f"Gamma was raised from {efficient}: the fit there disagrees with a more robust one, by "
+        f"{disagreement:,.1f} times what chance allows."
+    )
+
+
+def _covariate_weights(fitted: Fitted) -> str | None:
+    ladder, choice = fitted.estimate.ladder, fitted.estimate.choice
+    weights = ladder.scored(choice.alpha, choice.height).weights if ladder and choice else None
+    if weights is None or not (count := int((weights < 0.9).sum())):
+        return None
+    return (
+        f"For {count:,} row{'s' * (count > 1)} with far-out covariates, the weight is also "
+        f"multiplied by a factor from {weights.min():.2f} to 0.9."
+    )
+
+
+def _dispersion(fitted: Fitted) -> str | None:
     problem = fitted.problem
-    if np.any(fitted.estimate.carried):
-        return [
-            (
-                "Conflict: the coefficients are far from the high-breakdown start, and no gamma "
-                "holds them near it. Rows of high leverage may be carrying the fit: find them with "
-                "plot(), and compare a fit without them."
-            )
-        ]
-    if fitted.information == "expected":
-        if not problem.p or (lost := lost_share(problem, aside[None])[0]).max() < 0.25:
-            return []
-        holders = "Those rows hold" if aside.sum() > 1 else "That row holds"
-        return [
-            (
-                f"{holders} {lost.max():.0%} of the expected information on "
-                f"{problem.names[lost.argmax()]!r}, so its se may be too small. Compare with "
-                'information="corrected", which allows for that.'
-            )
-        ]
-    if problem.model.support.whole and wrong_spread(misfit(problem, fitted.theta))[0]:
-        return [
-            (
-                "A robust fit to such counts describes their most common values, not their mean. "
-                "For the mean, use score=LogScore()."
-            )
-        ]
-    return []
+    if (ratio := mean_ratio(problem, fitted.theta)[0]) < 1.005:
+        return None
+    family = "beta-binomial" if problem.known else "negative binomial"
+    text = (
+        f"fitted as {family}, with on average {ratio:,.2f} times the {fitted.model.name} variance."
+    )
+    # The Pearson statistic of a clean sample would seldom be this large.
+    spare = max(problem.n - max(problem.p, 1), 1)
+    return f"The counts are {'over-dispersed. They are ' * int(chdtrc(spare, ratio * spare) < 0.01)}{text}"
+
+
+def _rival(fitted: Fitted) -> str | None:
+    estimate = fitted.estimate
+    if not estimate.rival.found[0]:
+        return None
+    if not competes(fitted):
+        return "The score has a rival minimum, with under 2% of the mass about the two: see rivals."
+    which = "The estimate is the one reached from the " + (
+        "high-breakdown start." if estimate.asked is None else "start that was given."
+    )
+    return (
+        f"The score has two competing minima, and the rival one has roughly "
+        f"{estimate.rival_share[0]:.0%} of the mass about them. {which}"
+    )
+
+
+def competes(fitted: Fitted) -> bool:
+    """Whether a rival minimum is about as good as the estimate, or better."""
+    return bool(fitted.estimate.rival_share[0] > REAL_SHARE)
+
+
+def _lone_rows(fitted: Fitted, labels: pd.Index) -> str | None:
+    design = fitted.problem.design
+    if not design or not (alone := np.flatnonzero(design.leverage > 1 - 1e-8)).size:
+        return None
+    several = len(alone) > 1
+    return (
+        f"{'Each of ' * several}{'rows' if several else 'Row'} "
+        f"{', '.join(map(_label, labels[alone[:8]]))}{' and others' * (len(alone) > 8)} has leverage "
+        "1, as a level with one row does. It is fitted exactly, so nothing can show it to be wrong."
+    )
 
 
 def _label(label: object) -> str:

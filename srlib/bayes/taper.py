@@ -1,0 +1,63 @@
+"""The factor that makes the reference prior proper under a score that levels off.
+
+Such a score leaves the kernel a plateau far from the estimate, on which an improper prior has
+infinite mass. The taper is 1 wherever the posterior could reasonably be, so that it changes nothing
+there, and beyond that it falls as a normal density does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, fdtri
+
+from srlib.bayes.calibration import Calibration
+from srlib.engine.fitted import Fitted
+from srlib.engine.minima import REAL_SHARE
+
+_OUTSIDE = 1e-4  # of the posterior's large-sample law
+_WIDEST = 30.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Taper:
+    """exp(-(R - radius)² / 2) for R past ``radius``.
+
+    R is the distance of θ* from the nearest of ``modes``, in the ``metric`` of the kernel.
+    """
+
+    modes: np.ndarray
+    metric: np.ndarray
+    radius: float
+
+    @classmethod
+    def around(cls, fitted: Fitted, kernel: Calibration) -> Taper:
+        """Cover the estimate, and any rival that the kernel shares its mass with."""
+        problem, estimate, k = fitted.problem, fitted.estimate, len(fitted.named)
+        modes = fitted.theta
+        if estimate.rival_share[0] > REAL_SHARE and not estimate.ladder:
+            modes = np.r_[modes, problem.chart.wrap(estimate.rival.theta, modes)]
+        slope = kernel.coordinates.slope(kernel.coordinates.to_line(kernel.estimate))
+        metric = kernel.weight * fitted.sandwich.K[0] * np.outer(slope, slope)
+        # An unknown scale gives the other parameters the tails of a t distribution.
+        spare = max(problem.count[0] - max(problem.p, 1), 1)
+        square = k * fdtri(k, spare, 1 - _OUTSIDE) if problem.others else chdtri(k, _OUTSIDE)
+        radius = min(np.sqrt(square), _WIDEST + np.sqrt(k))
+        return cls(kernel.coordinates.to_line(modes), metric, float(radius))
+
+    @property
+    def note(self) -> str:
+        """The prior, in a sentence."""
+        centre = "the estimate" if len(self.modes) == 1 else "the nearer minimum"
+        return (
+            f"The score levels off, so the prior is made proper: at R standard errors from {centre}, "
+            f"for R past {self.radius:.1f}, it is multiplied by exp(-(R - {self.radius:.1f})²/2)."
+        )
+
+    def __call__(self, kernel: Calibration, theta: np.ndarray) -> np.ndarray:
+        """The log of the factor at each row of ``theta``."""
+        star = kernel.moved(theta, kernel.C)
+        gaps = (star - mode for mode in self.modes)
+        square = np.min([np.einsum("bj,bj->b", gap @ self.metric, gap) for gap in gaps], axis=0)
+        return -np.square(np.maximum(np.sqrt(square) - self.radius, 0)) / 2

@@ -1,0 +1,117 @@
+"""A free dispersion for counts, so that a score judges outliers against the right spread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from srlib.engine.problem import Problem, Totals
+from srlib.models.dispersed import Dispersed, beta_binomial, negative_binomial
+from srlib.models.model import LINKS, Model, Values
+from srlib.models.responses import Poisson, is_binomial
+
+SHAPE = ("dispersion", "power")
+# In log-likelihood units. The first moves a dispersion by at most 0.05 standard errors; the second
+# settles the power where the data say nothing of it.
+_BARRIERS = {"dispersion": 0.002, "power": 0.25}
+_NOMINAL = 0.06  # a dispersion within this many standard errors of 1 is the barrier's doing
+
+
+def wider_family(problem: Problem) -> Dispersed | None:
+    """The family within which these counts are fitted, if their spread can be wrong."""
+    if problem.family in (Poisson(), negative_binomial().family):
+        return negative_binomial()
+    binomial = is_binomial(problem.family) or problem.family is beta_binomial().family
+    return beta_binomial() if binomial and problem.known["trials"].max() > 1 else None
+
+
+@dataclass(frozen=True)
+class Widened(Problem):
+    """Counts in their wider family. A slight logarithmic barrier keeps its shape off the edges."""
+
+    @np.errstate(all="ignore")
+    def totals(self, theta: np.ndarray) -> Totals:
+        """The total score and the barrier, with their derivatives."""
+        sums, alpha = super().totals(theta), self.gamma - 1
+        # The score is about this multiple of a log likelihood.
+        unit = alpha * (2 * np.pi * (1 + self.fixed["typical"])) ** (-alpha / 2)
+        for name in set(SHAPE) & set(self.others):
+            j, strength = (
+                len(self.names) - len(self.others) + self.others.index(name),
+                _BARRIERS[name],
+            )
+            for edge in filter(np.isfinite, (self.chart.low[j], self.chart.high[j])):
+                gap = theta[:, j] - edge
+                sums.value[:] -= strength * unit * np.log(np.abs(gap))
+                sums.gradient[:, j] -= strength * unit / gap
+                sums.hessian[:, j, j] += strength * unit / gap**2
+        return sums
+
+
+def widened(problem: Problem) -> Problem:
+    """The same counts with a free dispersion; any other problem as it is."""
+    if not (wider := wider_family(problem)):
+        return problem
+    fixed = problem.fixed | {"typical": wider.typical(problem.x, **problem.known)}
+    if "power" in wider.family.params and not problem.design:  # one mean cannot show a power
+        fixed["power"] = 2.0
+    return Widened(**_parts(problem) | {"family": wider.family, "fixed": fixed})
+
+
+@np.errstate(all="ignore")
+def with_shape(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """Append to the nominal model's parameters a robust guess of the shape, if that is free."""
+    if not isinstance(problem, Widened):
+        return theta
+    theta = np.pad(theta, ((0, 0), (0, len(problem.names) - theta.shape[1])), constant_values=1.5)
+    wider, at = wider_family(problem), _values(problem, theta)
+    assert wider
+    pearson = (problem.x - wider.mean(**at)) ** 2 / wider.nominal_variance(**at)
+    guess = np.nan_to_num(np.median(pearson, axis=1) / chdtri(1, 0.5))
+    theta[:, -1 - ("power" in problem.others)] = np.clip(guess, 1.2, 1e8)
+    return theta
+
+
+def held(problem: Problem, theta: np.ndarray, names: tuple[str, ...]) -> tuple[Problem, np.ndarray]:
+    """Hold at their values in ``theta`` those of ``names`` that are free; they come last."""
+    if not isinstance(problem, Widened):
+        return problem, theta
+    names = tuple(name for name in problem.others if name in names)
+    kept = len(problem.names) - len(names)
+    fixed = problem.fixed | dict(zip(names, theta[:, kept:].T.copy(), strict=True))
+    return Problem(**_parts(problem) | {"fixed": fixed}), theta[:, :kept]
+
+
+def settled(nominal: Model, problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
+    """Hold the fitted shape, or go back to the ``nominal`` model if no sample needs another."""
+    problem, theta = held(problem, theta, SHAPE)
+    excess = problem.fixed["dispersion"] - 1
+    needed = excess > _NOMINAL * np.sqrt(2 / problem.n)
+    if not needed.any():
+        return replace(problem, family=nominal, fixed={}), theta
+    fixed = problem.fixed | {"dispersion": 1 + np.where(needed, excess, 1e-9)}
+    return replace(problem, fixed=fixed), theta
+
+
+def mean_ratio(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The mean ratio of each sample's fitted variance to its nominal one."""
+    wider = wider_family(problem)
+    if not wider or problem.family is not wider.family:
+        return np.ones(len(theta))
+    return np.mean(wider.variance_ratio(**_values(problem, theta)), axis=1)
+
+
+def _values(problem: Problem, theta: np.ndarray) -> Values:
+    """The family's own parameters, with the link undone."""
+    values = problem.values(theta)
+    at = {name: values[name] for name in problem.family.symbols}
+    if problem.design and problem.family.linear:
+        name, link = problem.family.linear
+        at[name] = LINKS[link].from_line(at[name])
+    return at
+
+
+def _parts(problem: Problem) -> dict:
+    return {field.name: getattr(problem, field.name) for field in fields(problem)}

@@ -1,0 +1,203 @@
+"""A ladder of Tsallis estimators, from an efficient rung up to a very robust one.
+
+Every rung sets out from the same high-breakdown start. A rung's *height* runs from 0 at the bottom
+to 1 at the top, evenly in the logarithm of alpha = gamma - 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from srlib.engine import dispersion, efficiency, residuals, starts
+from srlib.engine.covariates import covariate_weights, taper
+from srlib.engine.ordering import thinned, thinning
+from srlib.engine.problem import Problem
+from srlib.engine.solver import Solution, Status, minimise
+
+SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
+ALPHA_PER_ROW = 0.07  # times the rows per coefficient; past it, chance fits attract the score
+_WEIGHTED_FROM = 0.5  # the height from which covariate weights apply in full
+_KEPT, _DELETED = 4.0, 5.5  # quantile residuals
+REMOTE = (_KEPT + _DELETED) / 2
+_SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
+_PASSES = 8
+_SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
+
+
+class Rungs(NamedTuple):
+    """Minima, and their problem with each one's gamma and row weights."""
+
+    problem: Problem
+    solution: Solution
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """For each sample of ``problem``: a ``start``, and alpha at the ``bottom`` and the ``top``.
+
+    ``step`` is the unit to which it is rounded, or zero. ``covariates`` (n,) are the top rungs'
+    weights under a log or a logit link.
+    """
+
+    problem: Problem
+    start: np.ndarray
+    bottom: np.ndarray
+    top: np.ndarray
+    step: np.ndarray
+    covariates: np.ndarray | None
+
+    @classmethod
+    def of(cls, problem: Problem, start: np.ndarray) -> Ladder:
+        """Span the rungs by their efficiency, as far as the rows per coefficient allow.
+
+        In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.
+        """
+        small, most = thinned(problem, 600), ALPHA_PER_ROW * problem.n / max(problem.p, 1)
+        first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
+        bottom = np.minimum(first, most)
+        # A trimmed start can be far sharper than the fit, whose efficiency is what matters.
+        if problem.model.location not in problem.variables or len(problem.others) > 2:
+            fit = minimise(small.scored_by(problem.score, 1 + bottom), start)
+            at = np.where(fit.found[:, None], fit.theta, start)
+            bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
+            bottom = np.minimum(bottom, most)
+        top = np.clip(first / efficiency.NORMAL_ALPHA, bottom, max(most, bottom.max()))
+        weights = None
+        if problem.design and problem.p and problem.model.predictor:
+            sample = thinned(problem, SUBSAMPLE).design
+            weights = covariate_weights(problem.design, sample or problem.design)
+        return cls(
+            problem, start, bottom, top, starts.rounding_step(thinned(problem, SUBSAMPLE)), weights
+        )
+
+    def take(self, which: np.ndarray) -> Ladder:
+        """Some samples, or one several times."""
+        parts = (part[which] for part in (self.start, self.bottom, self.top, self.step))
+        return Ladder(self.problem.take(which), *parts, self.covariates)  # type: ignore[call-arg,arg-type]
+
+    def alpha_at(self, height: np.ndarray) -> np.ndarray:
+        """Each sample's alpha at its ``height``."""
+        return self.bottom * (self.top / self.bottom) ** height
+
+    @np.errstate(all="ignore")
+    def height_at(self, alpha: np.ndarray) -> np.ndarray:
+        """The inverse of `alpha_at`, held between 0 and 1."""
+        height = np.log(alpha / self.bottom) / np.log(self.top / self.bottom)
+        return np.clip(np.nan_to_num(height), 0, 1)
+
+    def scored(self, alpha: np.ndarray, height: np.ndarray) -> Problem:
+        """The problem at ``alpha``, with the covariate weights of ``height``."""
+        problem = self.problem.scored_by(self.problem.score, 1 + alpha)
+        if self.covariates is None or self.covariates.min() == 1 or not height.any():
+            return problem
+        fade = np.minimum(height / _WEIGHTED_FROM, 1)[:, None]
+        return replace(problem, weights=1 - fade * (1 - self.covariates))
+
+    @np.errstate(all="ignore")
+    def fit(self, problem: Problem, start: np.ndarray | None = None) -> Rungs:
+        """Minimise a `scored` problem on all its rows, from the ladder's start or a nearer one."""
+        if start is None and self._subsample is not None:
+            return self.fit(problem, self.approximate(problem).solution.theta)
+        if start is None:
+            return self._without_collapses(_pruned(problem, minimise(problem, self.start)))
+        first = with_deletions(problem, start)
+        return self._without_collapses(_pruned(problem, minimise(first, start), first))
+
+    @np.errstate(all="ignore")
+    def approximate(self, problem: Problem) -> Rungs:
+        """As `fit`, but a large sample's minima are those of a subsample."""
+        if self._subsample is None:
+            return self.fit(problem)
+        part = problem.rows(self._subsample)
+        solution = self._without_collapses(_pruned(part, minimise(part, self.start))).solution
+        solution.theta[~solution.found] = self.start[~solution.found]
+        return Rungs(problem, solution)
+
+    @property
+    def is_subsampled(self) -> bool:
+        """Whether `approximate` leaves rows out."""
+        return self._subsample is not None
+
+    @cached_property
+    def _subsample(self) -> np.ndarray | None:
+        return thinning(self.problem, SUBSAMPLE)
+
+    def _without_collapses(self, rungs: Rungs) -> Rungs:
+        """Fail the minima that are on their way to an exact fit of a few rows.
+
+        Their density is higher than the rounding of the data allows; or, above the bottom rung,
+        far higher than that of the high-breakdown start.
+        """
+        problem, solution = rungs
+        if problem.model.support.whole or problem.model.dim:
+            return rungs
+        some = problem.rows(slice(0, None, max(problem.n // 1000, 1)))
+        peak, first = (
+            np.median(some.loss.log_peak(some.centred_values(theta)), axis=1)
+            for theta in (solution.theta, self.start)
+        )
+        sharp = (peak > first + np.log(_SHARPEST)) & (problem.gamma - 1 > self.bottom * (1 + 1e-9))
+        solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
+        return rungs
+
+
+def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
+    """Taper to nothing the weights of rows that the model at ``theta`` all but rules out.
+
+    Such a row has no pull on a Tsallis estimate. But it still pays the score's integral, which
+    inflates a scale, and it would count as information.
+    """
+    if any(term.blocks for term in problem.loss.terms):
+        return problem
+    fall = np.nan_to_num(problem.falls(theta), nan=0.0)
+    doubtful = (fall > _SCREEN[0]) & (fall < _SCREEN[1])
+    kept = 1.0 * (fall < _SCREEN[1])
+    if doubtful.any() and problem.model.dim:  # twice the fall is a chi-square in a normal model
+        tail = residuals.chi_square_score(2 * fall[doubtful], problem.model.dim)
+        kept[doubtful] = taper(tail, _KEPT, _DELETED)
+    elif doubtful.any():
+        distance = np.abs(residuals.nearest_zero(residuals.scores_at(problem, theta, doubtful)))
+        kept[doubtful] = taper(np.nan_to_num(distance), _KEPT, _DELETED)
+    if kept.min() == 1:
+        return problem
+    return replace(problem, weights=problem.weighted(kept))
+
+
+def _pruned(problem: Problem, solution: Solution, used: Problem | None = None) -> Rungs:
+    """Delete the remote rows and refit, until the weights settle. ``used`` gave ``solution``."""
+    shape = (len(solution.theta), problem.n)
+    weights = _weights(used or problem, shape).copy()
+    active = np.flatnonzero(solution.status == Status.REGULAR)
+    for _ in range(_PASSES):
+        if not active.size:
+            break
+        part = with_deletions(problem.take(active), solution.theta[active])
+        new = _weights(part, (len(active), problem.n))
+        change = np.abs(new - weights[active]).sum(axis=1)
+        if not (moved := np.flatnonzero(change > 1e-3 * np.sqrt(problem.n))).size:
+            break
+        again = minimise(part.take(moved), solution.theta[active[moved]])
+        holds = again.status == Status.REGULAR  # deleting a row can leave the others separated
+        active = active[moved[holds]]
+        solution.put(active, again.take(holds))
+        weights[active] = new[moved[holds]]
+    return Rungs(replace(problem, weights=None if weights.min() == 1 else weights), solution)
+
+
+def _weights(problem: Problem, shape: tuple[int, int]) -> np.ndarray:
+    return np.broadcast_to(1.0 if problem.weights is None else problem.weights, shape)
+
+
+def critical_value(n: np.ndarray, p: int, k: int, top: np.ndarray) -> np.ndarray:
+    """The disagreement between rungs that about 1% of clean samples exceed.
+
+    In large samples two rungs differ by at most 0.4 of the upper one's variance. The second term,
+    fitted to simulations, is for the chance fits that the top rung finds in small ones.
+    """
+    strain = top * max(p, 1) / n / ALPHA_PER_ROW
+    return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 1200 / n**2))

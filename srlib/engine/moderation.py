@@ -1,0 +1,233 @@
+"""The moderated sandwich: the corrected variance, shrunk towards the model's as far as it is noisy.
+
+For a parameter or a contrast, let l be the log of the corrected variance over the model's, centred
+under the model, and s² its variance there. Then
+
+    λ = (1 + l²) / (1 + l² + s²),   V = V_model {1 + λ (exp(l) - 1)},   1/df = 1/(n - p) + λ² s² / 2.
+
+A signed root is moderated in the same way, with its variance mu1 = V / K⁻¹ in place of V.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from srlib.engine import leverage, linalg, moments
+from srlib.engine.ordering import thinned
+from srlib.engine.problem import Problem
+
+_LOWEST = (
+    -3.0
+)  # residuals that happen to tie give l = -inf, which is no stronger evidence than this
+_ROWS = 100  # enough to average a property of the rows' distributions
+
+
+class Moderated(NamedTuple):
+    """For each of some contrasts, (batch, m): its ``variance``, and the ``df`` of its t quantile.
+
+    A signed root is divided by the square root of ``ratio``, and referred to t on ``ratio_df``.
+    """
+
+    variance: np.ndarray
+    df: np.ndarray
+    ratio: np.ndarray
+    ratio_df: np.ndarray
+
+
+@dataclass(frozen=True)
+class Moderation:
+    """What a batch of estimates ``theta`` needs in order to moderate any contrast."""
+
+    problem: Problem
+    theta: np.ndarray
+
+    @cached_property
+    def expected(self) -> moments.Sandwich:
+        """The model's K and J at the estimate."""
+        return moments.expected(self.problem, self.theta)
+
+    @cached_property
+    def corrected(self) -> leverage.Corrected:
+        """The data's K and J, corrected for leverage."""
+        return leverage.corrected(self.problem, self.theta, None)
+
+    @cached_property
+    def spare(self) -> np.ndarray:
+        """The residual degrees of freedom, (batch, 1)."""
+        return np.maximum(self.problem.count - max(self.problem.p, 1), 1)[:, None]
+
+    @cached_property
+    def restored(self) -> np.ndarray:
+        """The estimate, with the degrees of freedom that the coefficients took from a scale."""
+        return restored(self.problem, self.theta)
+
+    @cached_property
+    def model(self) -> np.ndarray:
+        """The model's variance with those degrees of freedom counted, (batch, k, k)."""
+        problem, V = self.problem, self.expected.V
+        if problem.p and problem.others:
+            V = moments.expected(problem, self.restored).V
+        short = np.arange(V.shape[-1]) >= problem.p
+        if not problem.design:
+            short = np.array([name == problem.model.location for name in problem.others])
+        factor = np.where(short, np.sqrt(problem.count[:, None] / self.spare), 1.0)
+        return V * factor[:, :, None] * factor[:, None]
+
+    def of(self, contrasts: np.ndarray) -> Moderated:
+        """Moderate contrasts (batch or 1, p, m) of the engine's coefficients."""
+        block = (slice(None), slice(self.problem.p), slice(self.problem.p))
+
+        def along(matrix: np.ndarray) -> np.ndarray:
+            return np.einsum("...jm,...jm->...m", matrix[block] @ contrasts, contrasts)
+
+        data, model = self.corrected.sandwich, along(self.model)
+        noise = np.maximum(2 * self.corrected.noise(contrasts) - 2 / self.spare, 0)
+        log_ratio = np.log(along(data.V) / model)
+        factor, inverse_df = _shrunk(log_ratio, noise)
+        ratio, extra = _shrunk(log_ratio - np.log(along(data.A) / along(self.expected.A)), noise)
+        # A root allows by itself for a scale that is estimated beside the coefficients.
+        extra = extra + (0.0 if self.problem.others else 1 / self.spare)
+        return Moderated(model * factor, 1 / (1 / self.spare + inverse_df), ratio, 1 / extra)
+
+    @cached_property
+    def shared(self) -> Moderated:
+        """Moderate each parameter that is not a coefficient."""
+        problem, data, expected = self.problem, self.corrected.sandwich, self.expected
+
+        def own(matrix: np.ndarray) -> np.ndarray:
+            return np.einsum("bjj->bj", matrix)[:, problem.p :]
+
+        log_ratio = np.log(own(data.V) / own(expected.V))
+        log_ratios = log_ratio, log_ratio - np.log(own(data.A) / own(expected.A))
+        location = np.array([name == problem.model.location for name in problem.others], dtype=bool)
+        log_ratios -= location * np.log(problem.count[:, None] / self.spare)
+        limit = _limiting_noise(problem, self.theta) / problem.count[:, None]
+        self.__dict__["debug"] = log_ratios, limit
+        # In a small sample the logarithm is biased downwards, and less noisy than its limit says.
+        mean, noise = -CENTRE * np.log1p(limit), limit / (1 + SHRINK * limit)
+        (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise)
+        df = 1 / (1 / self.spare + inverse_df)
+        return Moderated(own(self.model) * factor, df, ratio, 1 / extra)
+
+    def with_shared(self, contrasts: np.ndarray) -> Moderated:
+        """Moderate p contrasts of the coefficients and then the other parameters, (batch, k)."""
+        parts = [self.of(contrasts)] if self.problem.p else []
+        parts += [self.shared] if self.problem.others else []
+        return Moderated(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+
+    @cached_property
+    def named(self) -> Moderated:
+        """Moderate each of the user's parameters."""
+        p = self.problem.p
+        return self.with_shared(self.problem.back[None, :p, :p].mT)
+
+    def principal(self, contrasts: np.ndarray) -> np.ndarray:
+        """A basis of the span of ``contrasts`` in which both variances are diagonal.
+
+        It depends on that span alone, and so not on how a factor's levels are coded.
+        """
+        p = self.problem.p
+        model, data = (contrasts.mT @ V[:, :p, :p] @ contrasts for V in (self.model, self._data))
+        usable = np.isfinite(model + data).all(axis=(1, 2), keepdims=True)
+        model, data = (np.where(usable, V, np.eye(V.shape[-1])) for V in (model, data))
+        unit, scale = linalg.equilibrate(model)
+        whiten = linalg.power(unit, -0.5) / scale[..., None]
+        return contrasts @ whiten @ np.linalg.eigh(whiten.mT @ data @ whiten)[1]
+
+    @cached_property
+    def axes(self) -> tuple[np.ndarray, Moderated]:
+        """The `principal` contrasts and the other parameters, as rows (batch, k, k); moderated."""
+        p, (size, k) = self.problem.p, self.theta.shape
+        rows = np.tile(np.eye(k), (size, 1, 1))
+        if p:
+            rows[:, :p, :p] = self.principal(np.eye(p)[None]).mT
+        return rows, self.with_shared(rows[:, :p, :p].mT)
+
+    def matrix(self, rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """A positive definite variance of ``rows @ theta``, whose diagonal is ``variances``."""
+        trust = np.clip(1 - 2 / self.axes[1].df.mean(axis=1), 0, 1 - 1e-9)[:, None, None]
+        blend = rows @ (self.model + trust * (self._data - self.model)) @ rows.mT
+        scale = np.sqrt(variances / np.einsum("bjj->bj", blend))
+        return blend * scale[:, :, None] * scale[:, None]
+
+    def sandwich(self, variances: np.ndarray) -> moments.Sandwich:
+        """The data's K, and the J that gives these ``variances`` along the `axes`."""
+        undo, K = np.linalg.inv(self.axes[0]), self.corrected.sandwich.K
+        K = np.where(np.isfinite(self.corrected.sandwich.A), K, self.expected.K)
+        root = K @ undo
+        return moments.Sandwich(K, root @ self.matrix(self.axes[0], variances) @ root.mT)
+
+    @cached_property
+    def _data(self) -> np.ndarray:
+        """The corrected variance; the model's where the data's curvature is singular."""
+        V = self.corrected.sandwich.V
+        return np.where(np.isfinite(V).all(axis=(1, 2), keepdims=True), V, self.model)
+
+
+CENTRE, SHRINK = 0.65, 3.0
+
+
+def _shrunk(log_ratio: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """V over the model's variance, and λ² s² / 2."""
+    log_ratio = np.nan_to_num(log_ratio, nan=0.0, neginf=-30.0)
+    evidence = 1 + np.maximum(log_ratio, _LOWEST) ** 2
+    trust = evidence / (evidence + noise)
+    return 1 + trust * np.expm1(log_ratio), trust**2 * noise / 2
+
+
+def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """n times the variance of l in large samples, by the delta method; for V, then for mu1.
+
+    The result is (2, batch, shared parameters).
+    """
+
+    def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
+        gradient, hessian = tensors
+        size, m, nodes = gradient.shape
+        K = (hessian @ weights.mT).reshape(size, m, m)
+        A, centred = linalg.inverse(K), hessian.reshape(size, m, m, nodes) - K[..., None]
+        influence = A @ gradient
+        V = (influence * weights) @ influence.mT
+        variance, inverse = (np.einsum("bjj->bj", matrix)[..., None] for matrix in (V, A))
+        of_V = (influence**2 - 2 * np.einsum("bja,bacn,bcj->bjn", A, centred, V)) / variance - 1
+        of_A = -np.einsum("bja,bacn,bcj->bjn", A, centred, A) / inverse
+        terms = np.concatenate([of_V, of_V - of_A], axis=1)
+        # Both variances are taken at the estimate, which absorbs the part that its influence explains.
+        cross = influence @ (terms * weights).mT
+        explained = (cross * linalg.solve_positive(V, cross)).sum(axis=1)
+        return [(terms**2 * weights).sum(axis=2) - explained]
+
+    (noise,) = moments.expect(thinned(problem, _ROWS), theta, 2, summarise, fine=True)
+    noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(problem.driven) :]
+    return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 2 * problem.n).swapaxes(0, 1)
+
+
+@np.errstate(all="ignore")
+def restored(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """Undo the bias that fitting p coefficients leaves in a regression's other parameters.
+
+    Its first-order term is proportional to p / n, which is replaced by -log(1 - p / n). For least
+    squares, that turns the divisor n of the variance into n - p.
+    """
+    if not (problem.p and problem.others):
+        return theta
+
+    def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
+        gradient, hessian, third = tensors
+        size, m, _ = gradient.shape
+        K = (hessian @ weights.mT).reshape(size, m, m)
+        pull = gradient[:, :1] / K[:, :1, :1]  # minus a row's move of its own predictor
+        spread = (pull**2 * weights).sum(axis=2, keepdims=True)
+        drift = ((third[:, :m] * spread / 2 - hessian[:, :m] * pull) * weights).sum(axis=2)
+        return [linalg.solve_positive(K, drift[..., None])[:, 1:, 0]]
+
+    (slope,) = moments.expect(thinned(problem, _ROWS), theta, 3, summarise)
+    chart, p = problem.chart, problem.p
+    point, share = chart.to_line(theta), np.minimum(p / problem.count, 1 - 1 / problem.n)
+    step = -np.log1p(-share)[:, None] * slope.mean(axis=1) / chart.slope(point)[:, p:]
+    point[:, p:] += np.nan_to_num(step)
+    return chart.from_line(point)

@@ -1,0 +1,170 @@
+"""The choice of a rung: by agreement with the rungs above it, or by estimated squared error."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from srlib.engine import dispersion, leverage, linalg, moments
+from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, Rungs, critical_value, with_deletions
+from srlib.engine.problem import Problem
+from srlib.engine.solver import Status
+
+HEIGHTS = np.linspace(1, 0, 5)
+_CANDIDATES = np.r_[np.arange(20, 0, -1) / 20, 0.01]  # of alpha; 0.01 stands for the log score
+_HALVINGS = 4
+
+
+class Choice(NamedTuple):
+    """For each sample: the chosen ``alpha`` and ``height``, and the minimum there.
+
+    ``disagreement`` is Lepski's statistic at the bottom rung over its critical value. It is NaN
+    if that rung has no regular minimum, or was not compared.
+    """
+
+    alpha: np.ndarray
+    height: np.ndarray
+    theta: np.ndarray
+    disagreement: np.ndarray
+
+
+class _Path(NamedTuple):
+    """Every rung of every sample: ``theta`` (batch, rungs, k) is NaN where there is no minimum.
+
+    ``compared`` leaves out a variance's power, which few data determine. ``problem`` is flat, and
+    goes with ``compared``.
+    """
+
+    problem: Problem
+    theta: np.ndarray
+    compared: np.ndarray
+    G: np.ndarray
+
+
+def _path(ladder: Ladder, alpha: np.ndarray, height: np.ndarray) -> _Path:
+    """Fit the rungs at ``alpha`` and ``height``, each (batch, rungs)."""
+    size, count = alpha.shape
+    flat = ladder.take(np.repeat(np.arange(size), count))
+    problem, solution = flat.approximate(flat.scored(alpha.ravel(), height.ravel()))
+    regular = (solution.status == Status.REGULAR)[:, None]
+    theta = np.where(regular, solution.theta, flat.start)
+    if flat.is_subsampled:
+        problem = with_deletions(problem, theta)
+    problem, compared = dispersion.held(problem, theta, ("power",))
+    G = moments.expected(problem, compared).G
+    if flat.is_subsampled:  # one Newton step brings in all the rows
+        _, _, gradient, hessian = problem.totals(compared)
+        compared = compared - linalg.solve_positive(hessian, gradient[..., None])[..., 0]
+    regular &= np.isfinite(G).all(axis=2).all(axis=1, keepdims=True)
+    parts = (np.where(regular, part, np.nan).reshape(size, count, -1) for part in (theta, compared))
+    return _Path(problem, *parts, G.reshape(size, count, *G.shape[1:]))  # type: ignore[call-arg,arg-type]
+
+
+def _gap(problem: Problem, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """``theta - other`` in the units at ``other``, a positive parameter by its logarithm."""
+    chart = problem.chart
+    positive = (chart.low >= 0) & np.isinf(chart.high)
+    return np.where(positive, other * np.log(theta / other), chart.wrap(theta - other))
+
+
+def _distance(path: _Path, theta: np.ndarray) -> np.ndarray:
+    """(θ - θ_rung)' G_rung (θ - θ_rung) / k, from each of ``theta`` (batch, m, k) to each rung."""
+    gap = _gap(path.problem, theta[:, :, None], path.compared[:, None])
+    return np.nan_to_num(np.einsum("bmri,brij,bmrj->bmr", gap, path.G, gap)) / gap.shape[-1]
+
+
+@np.errstate(all="ignore")
+def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
+    """The lowest rung that agrees with every rung above it (Lepski 1990).
+
+    The height is interpolated to where the disagreement crosses its critical value, so that it
+    moves continuously with the data.
+    """
+    size, each = len(ladder.start), np.arange(len(ladder.start))
+    path = _path(ladder, ladder.alpha_at(HEIGHTS[:, None]).T, np.tile(HEIGHTS, (size, 1)))
+    regular, rungs = np.isfinite(path.compared).all(axis=2), np.arange(len(HEIGHTS))
+    critical = _critical(ladder, path, groups)
+    above = rungs[:, None] > rungs
+    excess = np.sqrt((_distance(path, path.compared) * above).max(axis=2) / critical[:, None])
+    disagrees = np.logical_or.accumulate(excess > 1, axis=1)
+    last = np.where(regular & ~disagrees, rungs, -1).max(axis=1)
+    theta, height = path.theta[each, last], HEIGHTS[last]
+    if (which := np.flatnonzero(disagrees.any(axis=1))).size:
+        first = disagrees.argmax(axis=1)
+        inside, outside = excess[each, last], excess[each, first]
+        between = height + (HEIGHTS[first] - height) * (1 - inside) / (outside - inside)
+        part = ladder.take(which)
+        trial = part.fit(part.scored(part.alpha_at(between[which]), between[which]), theta[which])
+        moved = theta.copy()
+        moved[which] = trial.solution.theta
+        # The minimum may vanish between two rungs, and the search then ends at another one.
+        distance = _distance(path, moved[:, None, : path.compared.shape[2]])[:, 0]
+        near = (distance * (rungs <= last[:, None])).max(axis=1) < 2 * critical
+        holds = which[near[which] & trial.solution.found]
+        theta[holds], height[holds] = moved[holds], between[holds]
+    disagreement = np.where(regular[:, -1], excess[:, -1] ** 2, np.nan)
+    return Choice(ladder.alpha_at(height), height, theta, disagreement)
+
+
+def _critical(ladder: Ladder, path: _Path, groups: np.ndarray | None) -> np.ndarray:
+    size, count, k = path.compared.shape
+    lowest = np.arange(size) * count + count - 1
+    problem = path.problem.take(lowest)
+    critical = critical_value(problem.count, problem.p, k, ladder.top)
+    if groups is None:
+        return critical
+    # Dependence within groups makes every estimate noisier, by this design effect.
+    within, apart = (leverage.clustered(problem, path.compared[:, -1], g).J for g in (groups, None))
+    return critical * np.fmax(np.einsum("bjj->b", linalg.solve_positive(apart, within)) / k, 1)
+
+
+def lowest_rung(ladder: Ladder) -> Choice:
+    """The efficient rung, without a comparison."""
+    size = len(ladder.start)
+    theta = np.full(ladder.start.shape, np.nan)
+    return Choice(ladder.bottom.copy(), np.zeros(size), theta, np.full(size, np.nan))
+
+
+@np.errstate(all="ignore")
+def by_squared_error(ladder: Ladder) -> Choice:
+    """The rung of least estimated mean squared error, by the rule of Basak, Basu and Jones (2021).
+
+    The bias is the distance from a reference estimate, and the variance is the empirical sandwich
+    (Warwick and Jones 2005). The most robust rung is the first reference, and each choice is the
+    next, until it stays. Both terms are measured in the first's Godambe information, so that
+    units do not matter.
+    """
+    size, each = len(ladder.start), np.arange(len(ladder.start))
+    most = max(ALPHA_PER_ROW * ladder.problem.n / max(ladder.problem.p, 1), _CANDIDATES[-1])
+    alpha = np.tile(_CANDIDATES[most >= _CANDIDATES], (size, 1))
+    height = ladder.height_at(alpha.T).T
+    path = _path(ladder, alpha, height)
+    V = moments.empirical(path.problem, path.compared.reshape(alpha.size, -1)).V
+    chosen = np.isfinite(path.compared).all(axis=2).argmax(axis=1)
+    metric = path.G[each, chosen]
+    variance = np.einsum("bij,brij->br", metric, V.reshape(path.G.shape))
+    for _ in range(alpha.shape[1]):
+        bias = _gap(path.problem, path.compared, path.compared[each, chosen, None])
+        error = np.einsum("bri,bij,brj->br", bias, metric, bias) + variance
+        chosen = np.nan_to_num(error, nan=np.inf).argmin(axis=1)
+    picked = (part[each, chosen] for part in (alpha, height, path.theta))
+    return Choice(*picked, np.full(size, np.nan))  # type: ignore[call-arg]
+
+
+def fitted(ladder: Ladder, choice: Choice) -> Rungs:
+    """Fit the chosen rungs. Where there is none with a minimum, halve alpha until one appears."""
+    known = np.isfinite(choice.theta).all(axis=1, keepdims=True)
+    for _ in range(_HALVINGS + 1):
+        problem = ladder.scored(choice.alpha, choice.height)
+        if not known.all():
+            lost = np.flatnonzero(~known)
+            found = ladder.take(lost).approximate(problem.take(lost)).solution
+            choice.theta[lost], known[lost, 0] = found.theta, found.found
+        if known.all():
+            break
+        choice.alpha[~known[:, 0]] /= 2
+    else:
+        choice.alpha[~known[:, 0]] = ladder.bottom[~known[:, 0]]
+    start = np.where(known, choice.theta, ladder.start)
+    return ladder.fit(ladder.scored(choice.alpha, choice.height), start)

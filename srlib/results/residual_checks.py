@@ -1,0 +1,107 @@
+"""What the quantile residuals show against the model, in sentences. No answer depends on these.
+
+Each check speaks on about one clean sample in two hundred, and gives the figure that it measured.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtr, chdtrc, log_ndtr, stdtr
+
+from srlib.engine import residuals
+from srlib.engine.fitted import Fitted
+from srlib.engine.ladder import REMOTE
+
+_LEVEL = 0.005
+_ANDERSON_DARLING = 1.159  # its 0.5% point for an estimated mean and variance (Stephens 1986)
+_RUNS, _RUN = 10, 500  # of a long table, so many runs of consecutive rows are checked
+_FEWEST = 12  # residual degrees of freedom
+_CAP = 3.0  # so that one wild row is not taken for a trend
+
+
+@np.errstate(all="ignore")
+def residual_notes(fitted: Fitted) -> list[str]:
+    """Check the spread, the shape and the order of the residuals that are not remote."""
+    problem, rows = fitted.problem, np.arange(fitted.problem.n)
+    if problem.model.dim:
+        return []
+    if len(rows) > _RUNS * _RUN:
+        rows = (np.linspace(0, len(rows) - _RUN, _RUNS).astype(int)[:, None] + rows[:_RUN]).ravel()
+    leverage = (
+        problem.design.leverage[rows] if problem.design else np.full(len(rows), 1 / problem.n)
+    )
+    z = residuals.randomised(problem.rows(rows), fitted.theta)
+    kept = (leverage < 0.99) & ((np.abs(z) < REMOTE) | (not problem.loss.bounded))
+    rows, z, spare = rows[kept], z[kept], (1 - leverage[kept]).sum()
+    if spare < _FEWEST or not z.std() > 0:
+        return []
+    notes = [_dispersion(fitted, z, spare)]
+    if not problem.model.support.whole:
+        z = z / np.sqrt(1 - leverage[kept])
+    z = (z - z.mean()) / z.std()
+    notes += [_unequal_spread(fitted, rows, z), _shape(z)]
+    notes += [_serial_correlation(z)] * (fitted.groups is None)
+    return [note for note in notes if note]
+
+
+def _dispersion(fitted: Fitted, z: np.ndarray, spare: float) -> str | None:
+    problem, total = fitted.problem, float(np.square(z - z.mean()).sum())
+    if len(problem.variables) > 1 or min(chdtr(spare, total), chdtrc(spare, total)) > _LEVEL / 2:
+        return None
+    return (
+        f"The data are {'over' if total > spare else 'under'}-dispersed: the quantile residuals "
+        f"have variance {total / spare:.2f}, where the model gives 1."
+    )
+
+
+def _unequal_spread(fitted: Fitted, rows: np.ndarray, z: np.ndarray) -> str | None:
+    """Correlate the residuals' size with each covariate, and with its distance from its median."""
+    problem = fitted.problem
+    if not (problem.design and problem.p):
+        return None
+    design = problem.design.rows(rows)
+    X = pd.DataFrame(design.columns(), columns=[repr(name) for name in design.names])
+    X = (X / X.abs().max()).round(9)
+    levels = X.columns[design.discrete]
+    if X.shape[1] > 2:
+        X["the fitted value"] = design.predictor(fitted.theta[:, : problem.p])[0]
+    distances = (X - X.median()).abs().drop(columns=levels)
+    X = X.join(distances.add_prefix("the distance of ").add_suffix(" from its median"))
+    ranks, size = X.loc[:, X.nunique() > 1].rank(), np.minimum(np.abs(z), _CAP)
+    if ranks.empty:
+        return None
+    correlations = pd.Series(np.corrcoef(size, ranks.T)[0, 1:], ranks.columns)
+    r = correlations[name := correlations.abs().idxmax()]
+    tail = stdtr(len(z) - 2, -abs(r) * np.sqrt((len(z) - 2) / (1 - r**2)))
+    if not 2 * tail * len(correlations) < _LEVEL:
+        return None
+    upper = (ranks[name] > ranks[name].mean()).to_numpy()
+    ratio = np.sqrt(np.mean(z[upper] ** 2) / np.mean(z[~upper] ** 2))
+    return (
+        f"The residuals' spread is unequal: it {'grows' if r > 0 else 'shrinks'} with {name}, at "
+        f"whose higher values it is {ratio:.2f} times that at the lower."
+    )
+
+
+def _shape(z: np.ndarray) -> str | None:
+    n, ordered = len(z), np.sort(z)
+    tails = log_ndtr(ordered) + log_ndtr(-ordered[::-1])
+    statistic = -n - (2 * np.arange(n) + 1) @ tails / n
+    if statistic * (1 + 0.75 / n + 2.25 / n**2) < _ANDERSON_DARLING:
+        return None
+    return (
+        f"The residuals' shape is not normal: their skewness is {np.mean(z**3):z.1f}, and their "
+        f"excess kurtosis {np.mean(z**4) - 3:z.1f}."
+    )
+
+
+def _serial_correlation(z: np.ndarray) -> str | None:
+    z = np.clip(z, -_CAP, _CAP)
+    r = z[1:] @ z[:-1] / (z @ z)
+    if not chdtrc(1, len(z) * r**2) < _LEVEL:
+        return None
+    return (
+        f"In row order the residuals have a serial correlation of {r:.2f}. The intervals take the "
+        "rows to be independent."
+    )

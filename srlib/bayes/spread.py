@@ -93,11 +93,16 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
     )
 
 
+@np.errstate(divide="ignore")
 def with_t_tails(fitted: Fitted) -> Fitted:
     """Widen a moderated variance by its t quantiles, along axes that ignore how levels are coded."""
     assert fitted.moderation
     variance, df, *_ = fitted.moderation.axes[1]
-    widening = stdtrit(df, TAILS[1]) / ndtri(TAILS[1])
+    # Most contrasts mix several axes, and so have more degrees of freedom than any one of them.
+    p, least = fitted.problem.p, 1 / fitted.moderation.spare
+    own = np.maximum(1 / df - least, 0)
+    own[:, :p] *= (1 + 3 / (p + 2)) / 2
+    widening = stdtrit(1 / np.minimum(least + own, 1 / df), TAILS[1]) / ndtri(TAILS[1])
     return replace(fitted, sandwich=fitted.moderation.sandwich(variance * widening**2))
 
 

@@ -91,9 +91,20 @@ class Design:
     @cached_property
     def discrete(self) -> np.ndarray:
         """Which of the user's columns take at most three values, as those that code a factor do."""
-        X = self.columns()
-        steps = np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * np.abs(X).max(axis=0)
-        return steps.sum(axis=0) < 3
+
+        def has_few_values(X: np.ndarray) -> np.ndarray:
+            steps = np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * np.abs(X).max(axis=0)
+            return steps.sum(axis=0) < 3
+
+        # A few rows rule out most columns, and spare sorting them whole.
+        forth = np.linalg.inv(self.back)
+        few = has_few_values(self.matrix[:200] @ forth)
+        few[few] = has_few_values(self.matrix @ forth[:, few])
+        return few
+
+    def discrete_directions(self) -> np.ndarray:
+        """An orthonormal basis (p, d) of the coefficients that move the `discrete` columns alone."""
+        return np.linalg.qr(np.linalg.inv(self.back)[:, self.discrete])[0]
 
     @cached_property
     def third_moments(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from srlib.engine.minima import Estimate, Start, drop_duplicates, rival_share
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status, minimise
+from srlib.engine.spreads import with_level_spreads
 from srlib.models.model import Model
 
 
@@ -56,7 +57,9 @@ def estimate(
 def _on_a_ladder(
     nominal: Problem, first: np.ndarray, start: Start, rivals: bool, groups: np.ndarray | None
 ) -> Estimate:
-    problem = nominal if nominal.score.adaptive else dispersion.widened(nominal)
+    problem, spreads = nominal, None
+    if not nominal.score.adaptive:
+        problem, spreads = with_level_spreads(dispersion.widened(nominal), first)
     ladder = Ladder.of(problem, dispersion.with_shape(thinned(problem, SUBSAMPLE), first))
     if nominal.score.adaptive:
         choice = tuning.by_squared_error(ladder)
@@ -76,7 +79,8 @@ def _on_a_ladder(
     rival = rival._replace(theta=rival.theta[:, : len(problem.names)])
     if np.ptp(problem.gamma) == 0:
         problem = replace(problem, gamma=problem.gamma[:1])
-    return Estimate(problem, first, solution, rival, share, start, nominal.family, ladder, choice)
+    decisions = nominal.family, ladder, choice, spreads
+    return Estimate(problem, first, solution, rival, share, start, *decisions)
 
 
 def _with_dispersion_held(nominal: Model, problem: Problem, solution: Solution) -> Rungs:

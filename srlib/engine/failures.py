@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from srlib.engine import starts, trimmed
+from srlib.engine import high_breakdown, starts
 from srlib.engine.minima import Estimate
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
@@ -54,7 +54,7 @@ def _on_a_plane(problem: Problem) -> np.ndarray:
 
     pilot = thinned(problem, 600)
     assert pilot.design
-    coefficients = trimmed.trimmed_fit(pilot.design, response(pilot)).coefficients
+    coefficients = high_breakdown.plane(pilot.design, response(pilot)).coefficients
     y = response(problem)[0]
     return np.abs(y - problem.design.matrix @ coefficients[0]) <= 1e-9 * np.median(np.abs(y))
 

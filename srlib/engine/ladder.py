@@ -200,4 +200,4 @@ def critical_value(n: np.ndarray, p: int, k: int, top: np.ndarray) -> np.ndarray
     fitted to simulations, is for the chance fits that the top rung finds in small ones.
     """
     strain = top * max(p, 1) / n / ALPHA_PER_ROW
-    return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 1200 / n**2))
+    return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 2400 / n**2))

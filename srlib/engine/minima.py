@@ -12,6 +12,7 @@ from srlib.engine.linalg import log_determinant
 from srlib.engine.moments import expected
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status
+from srlib.engine.spreads import Spreads
 from srlib.engine.tuning import Choice
 from srlib.models.model import Model
 
@@ -29,7 +30,7 @@ class Estimate:
     ``problem`` holds the gamma, the row weights and any dispersion that were used. A ``rival`` that
     was not found has the status FAILED, and a ``rival_share`` of zero. ``asked`` is the start as
     the user gave it. Where srlib chose gamma, ``nominal`` is the model that the user gave, and
-    ``choice`` the rung of the ``ladder``.
+    ``choice`` the rung of the ``ladder``; ``spreads`` are those of a factor's levels.
     """
 
     problem: Problem
@@ -41,6 +42,7 @@ class Estimate:
     nominal: Model | None = None
     ladder: Ladder | None = None
     choice: Choice | None = None
+    spreads: Spreads | None = None
 
 
 def drop_duplicates(problem: Problem, solution: Solution, rival: Solution) -> None:

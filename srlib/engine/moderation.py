@@ -17,12 +17,15 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import leverage, linalg, moments
+from srlib.engine.covariates import taper
+from srlib.engine.ladder import with_deletions
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 
 _LOWEST = (
     -3.0
 )  # residuals that happen to tie give l = -inf, which is no stronger evidence than this
+_FEW_ROWS = (0.02, 0.08)  # s², as for a slope on 200 rows and on 50
 _ROWS = 100  # enough to average a property of the rows' distributions
 
 
@@ -77,6 +80,17 @@ class Moderation:
         factor = np.where(short, np.sqrt(problem.count[:, None] / self.spare), 1.0)
         return V * factor[:, :, None] * factor[:, None]
 
+    @cached_property
+    def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log score's corrected variance and its model's, on the rows that are not remote."""
+        problem = self.problem
+        if problem.weights is None:
+            problem = with_deletions(problem, self.theta)
+        problem = problem.scored_by(problem.score.with_gamma(1.0))
+        model = moments.expected(problem, self.restored)
+        J = leverage.corrected(problem, self.restored, None).sandwich.J
+        return model.A @ J @ model.A, model.V
+
     def of(self, contrasts: np.ndarray) -> Moderated:
         """Moderate contrasts (batch or 1, p, m) of the engine's coefficients."""
         block = (slice(None), slice(self.problem.p), slice(self.problem.p))
@@ -84,9 +98,16 @@ class Moderation:
         def along(matrix: np.ndarray) -> np.ndarray:
             return np.einsum("...jm,...jm->...m", matrix[block] @ contrasts, contrasts)
 
+        if self.problem.is_binary:
+            return _unmoderated(along(self.model))
         data, model = self.corrected.sandwich, along(self.model)
         noise = np.maximum(2 * self.corrected.noise(contrasts) - 2 / self.spare, 0)
         log_ratio = np.log(along(data.V) / model)
+        hides = self.problem.loss.bounded and self.problem.driven == (self.problem.model.location,)
+        if hides and (share := 1 - taper(noise, *_FEW_ROWS)).any():
+            # A robust score hides the large residuals by which a few rows would show their spread.
+            plain = np.log(np.divide(*map(along, self._by_likelihood)))
+            log_ratio += share * np.clip(np.nan_to_num(plain - log_ratio), 0, 30)
         factor, inverse_df = _shrunk(log_ratio, noise)
         ratio, extra = _shrunk(log_ratio - np.log(along(data.A) / along(self.expected.A)), noise)
         # A root allows by itself for a scale that is estimated beside the coefficients.
@@ -101,6 +122,8 @@ class Moderation:
         def own(matrix: np.ndarray) -> np.ndarray:
             return np.einsum("bjj->bj", matrix)[:, problem.p :]
 
+        if problem.is_binary:
+            return _unmoderated(own(self.model))
         log_ratio = np.log(own(data.V) / own(expected.V))
         log_ratios = log_ratio, log_ratio - np.log(own(data.A) / own(expected.A))
         location = np.array([name == problem.model.location for name in problem.others], dtype=bool)
@@ -157,18 +180,25 @@ class Moderation:
     def sandwich(self, variances: np.ndarray) -> moments.Sandwich:
         """The data's K, and the J that gives these ``variances`` along the `axes`."""
         undo, K = np.linalg.inv(self.axes[0]), self.corrected.sandwich.K
-        K = np.where(np.isfinite(self.corrected.sandwich.A), K, self.expected.K)
+        usable = np.isfinite(self.corrected.sandwich.A) & (not self.problem.is_binary)
+        K = np.where(usable, K, self.expected.K)
         root = K @ undo
         return moments.Sandwich(K, root @ self.matrix(self.axes[0], variances) @ root.mT)
 
     @cached_property
     def _data(self) -> np.ndarray:
         """The corrected variance; the model's where the data's curvature is singular."""
-        V = self.corrected.sandwich.V
+        V = self.model if self.problem.is_binary else self.corrected.sandwich.V
         return np.where(np.isfinite(V).all(axis=(1, 2), keepdims=True), V, self.model)
 
 
 CENTRE, SHRINK = 0.65, 3.0
+
+
+def _unmoderated(variance: np.ndarray) -> Moderated:
+    """A binary response has the variance that its mean dictates, so l would be noise alone."""
+    never = np.full(variance.shape, np.inf)
+    return Moderated(variance, never, np.ones(variance.shape), never)
 
 
 def _shrunk(log_ratio: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

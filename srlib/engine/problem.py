@@ -40,7 +40,7 @@ class Problem:
 
     A batch of one sample, or one ``gamma``, serves any batch of parameters. ``known`` holds the
     model's given quantities, such as trials, each of shape (n,) or (1,). A ``fixed`` value is a
-    number, or one for each sample. ``weights`` (batch, n) multiply the rows' losses.
+    number, one for each sample, or (batch, n). ``weights`` (batch, n) multiply the rows' losses.
     """
 
     family: Model
@@ -67,6 +67,11 @@ class Problem:
     def count(self) -> np.ndarray:
         """The number of rows that count in each sample, (batch,) or (1,)."""
         return np.full(1, float(self.n)) if self.weights is None else self.weights.sum(axis=1)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether every row is one trial."""
+        return self.model.support.whole and self.known.get("trials", np.zeros(1)).max() == 1
 
     @property
     def p(self) -> int:
@@ -155,7 +160,9 @@ class Problem:
         known = {name: v[rows] if len(v) > 1 else v for name, v in self.known.items()}
         design = self.design and self.design.rows(rows)
         weights = None if self.weights is None else self.weights[:, rows]
-        return replace(self, x=self.x[:, rows], design=design, known=known, weights=weights)
+        fixed = {name: v[:, rows] if np.ndim(v) == 2 else v for name, v in self.fixed.items()}
+        x = self.x[:, rows]
+        return replace(self, x=x, design=design, fixed=fixed, known=known, weights=weights)
 
     def values(self, theta: np.ndarray) -> Values:
         """The model's own parameters, (batch, n) if the design drives them or else (batch, 1)."""
@@ -172,7 +179,7 @@ class Problem:
         return quadrature.centred(self.model, values)
 
     def _shared_values(self, theta: np.ndarray) -> Values:
-        values = {name: np.reshape(value, (-1, 1)) for name, value in self.fixed.items()}
+        values = {name: np.atleast_2d(np.transpose(value)).T for name, value in self.fixed.items()}
         values |= {name: theta[:, self.p + j, None] for j, name in enumerate(self.others)}
         values |= {name: value[None] for name, value in self.known.items()}
         return values | {GAMMA.name: self.gamma[:, None]}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from srlib.engine import linked_start, trimmed
+from srlib.engine import high_breakdown, linked_start
 from srlib.engine.ordering import in_order, thinned
 from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
@@ -29,7 +29,7 @@ def robust(problem: Problem) -> np.ndarray:
     assert problem.design
     y, rows, flat = _working_response(problem)
     step = 0.0 if rows else rounding_step(problem)
-    coefficients, scale, _ = trimmed.trimmed_fit(problem.design, less_offset(problem, y), step)
+    coefficients, scale = high_breakdown.plane(problem.design, less_offset(problem, y), step)
     if rows and problem.model.predictor:
         coefficients = linked_start.refined(rows, y, coefficients, flat)
     start = _complete(problem, coefficients)
@@ -54,7 +54,7 @@ def plain(problem: Problem) -> np.ndarray:
         problem = thinned(problem, 600)
     assert problem.design
     y = less_offset(problem, _working_response(problem)[0])
-    return _complete(problem, trimmed.least_squares(problem.design, y))
+    return _complete(problem, high_breakdown.least_squares(problem.design, y))
 
 
 def likelihood(problem: Problem) -> np.ndarray:
@@ -83,7 +83,7 @@ def _working_response(problem: Problem) -> tuple[np.ndarray, linked_start.Rows |
     unit = 1.0 if LINKS[link].edges else np.abs(centre) + median_and_spread(problem.x)[1][:, None]
     y = rows.suggested(centre, unit)
     level = np.median(less_offset(problem, y), axis=1, keepdims=True)
-    return y, rows, trimmed.least_squares(problem.design, level * np.ones_like(y))
+    return y, rows, high_breakdown.least_squares(problem.design, level * np.ones_like(y))
 
 
 def _complete(problem: Problem, coefficients: np.ndarray) -> np.ndarray:

@@ -41,7 +41,9 @@ def is_affordable(problem: Problem) -> bool:
     Outside location-scale models, every end of every interval needs samples of its own.
     """
     k, model = len(problem.names), problem.model
-    one_law = model.location in model.params and len(model.params) <= 2 and not model.support.period
+    one_law = (
+        model.location in model.params and len(problem.variables) <= 2 and not model.support.period
+    )
     values = problem.n if problem.loss.quadratic else problem.x[0].size
     work = _size(problem, 0.05) * values * k * (1 + k / 10) * (1 if one_law else 2 * k)
     integrates = any(term.integrand != 0 for term in problem.loss.terms)
@@ -108,7 +110,7 @@ def _shared_law(null: Null, subsets: np.ndarray) -> bool:
         return True
     if problem.model.support.whole or np.nan_to_num(np.ptp(gamma)) > 0:
         return False
-    if problem.weights is not None and len(problem.weights) > 1:
+    if replace(problem, x=problem.x[:1], gamma=gamma[:1]).size > 1:  # each has its own weights
         return False
     ends = np.unique([null.theta.argmin(axis=0), null.theta.argmax(axis=0)])
     probes = null.take(np.unique(np.r_[ends[:3], ends[-3:]]))

@@ -98,8 +98,21 @@ def lost_share(fits: Fits) -> np.ndarray:
 
 
 def adjusted(null: Null) -> np.ndarray:
-    """r_adj. Under the moderated information, a scale's lost degrees of freedom are counted."""
-    return moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(null.fits)))
+    """r_adj. Under the moderated information, a scale's lost degrees of freedom are counted.
+
+    There, too, a score that levels off cannot keep a very distant null plausible: the root grows by
+    as much as the null lies past Wald's 99.99% limit.
+    """
+    fits = null.fits
+    root = moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(fits)))
+    if fits.information != "moderated" or not fits.problem.loss.bounded:
+        return root
+    chart = fits.problem.chart
+    line = chart.to_line(fits.centre)
+    gap = pick(line - chart.to_line(null.named), null.which) / pick(fits.strides, null.which)
+    distance = np.abs(to_normal(gap, pick(fits.df, null.which)))[:, 0]
+    beyond = np.where(fits.regular, np.maximum(distance + ndtri(1e-4 / 2), 0), 0)
+    return np.copysign(np.hypot(root, beyond), root)
 
 
 def root_terms(null: Null) -> RootTerms:

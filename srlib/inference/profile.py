@@ -137,7 +137,7 @@ class Null:
         return self.fits.problem.back[self.which]
 
     @cached_property
-    def _named(self) -> np.ndarray:
+    def named(self) -> np.ndarray:
         """The estimates with the null values put in, each angle on its nearest turn."""
         named = self.each(self.fits.named).copy()
         np.put_along_axis(named, self.which, self.value, axis=1)
@@ -146,7 +146,7 @@ class Null:
     @cached_property
     def gap(self) -> np.ndarray:
         """The estimates less the null values, (batch, d)."""
-        return pick(self.fits.named - self._named, self.which)
+        return pick(self.fits.named - self.named, self.which)
 
     @property
     def _outset(self) -> np.ndarray:
@@ -156,7 +156,7 @@ class Null:
     def travel(self) -> np.ndarray:
         """From the origin to the null values in unconstrained coordinates, (batch, d)."""
         problem = self.fits.problem
-        target = problem.chart.to_line(off_edges(problem, self._named))
+        target = problem.chart.to_line(off_edges(problem, self.named))
         return pick(target - self._outset @ problem.back.T, self.which)
 
     @cached_property
@@ -184,7 +184,7 @@ class Null:
             )
         # Rounding would make equal null values differ, and each would then need its own integrals.
         exact = ~free & (np.arange(len(problem.names)) >= problem.p)
-        np.copyto(solution.theta, off_edges(problem, self._named), where=exact)
+        np.copyto(solution.theta, off_edges(problem, self.named), where=exact)
         solution.theta[~solution.found], solution.total[~solution.found] = np.nan, np.nan
         return solution
 
@@ -236,7 +236,7 @@ class Null:
         shift[:, : fits.problem.p] = 0
         if not pick(shift, self.which).any():
             return self
-        value = chart.from_line(chart.to_line(self._named) + shift)
+        value = chart.from_line(chart.to_line(self.named) + shift)
         return replace(self, value=pick(value, self.which))
 
     def block(self, matrix: np.ndarray) -> np.ndarray:

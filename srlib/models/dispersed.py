@@ -1,6 +1,6 @@
-"""Wider families that hold the Poisson and the binomial, within which the default score fits counts.
+"""Wider families, within which the default score judges outliers against the right spread.
 
-In each, ``dispersion`` is near the ratio of the variance to the nominal one at a ``typical`` row,
+For counts, ``dispersion`` is near the ratio of the variance to the nominal one at a ``typical`` row,
 and the family becomes the nominal one as it falls to 1.
 """
 
@@ -32,6 +32,44 @@ class Dispersed(NamedTuple):
     mean: Callable[..., np.ndarray]
     nominal_variance: Callable[..., np.ndarray]
     variance_ratio: Callable[..., np.ndarray]
+
+
+@cache
+def with_spread(model: Model) -> Model:
+    """A location model whose errors are multiplied by a ``relative_spread``."""
+    name = model.location
+    assert name
+
+    def log_density(x: sp.Expr, relative_spread: sp.Expr, **at: sp.Expr) -> sp.Expr:
+        narrowed = at[name] + (x - at[name]) / relative_spread
+        return model.log_density.xreplace({model.x[0]: narrowed}) - sp.log(relative_spread)
+
+    def sample(rng: np.random.Generator, size: Any, relative_spread: Any, **at: Any) -> Any:
+        return at[name] + relative_spread * (quadrature.draw(model, at, size, rng) - at[name])
+
+    def rule(loss: quadrature.Shape, relative_spread: Any, **at: Any) -> Any:
+        nodes, weights, _ = quadrature.rule(model, at, loss)
+        return at[name] + relative_spread * (nodes - at[name]), weights
+
+    def power_integral(gamma: sp.Expr, relative_spread: sp.Expr, **at: sp.Expr) -> sp.Expr:
+        assert model.power_integral
+        return model.power_integral(gamma, **at) * sp.exp((1 - gamma) * sp.log(relative_spread))
+
+    def peak(relative_spread: sp.Expr, **at: sp.Expr) -> sp.Expr:
+        assert model.peak
+        return model.peak(**at) - sp.log(relative_spread)
+
+    return Model(
+        log_density,
+        params={**model.params, "relative_spread": "positive"},
+        linear=model.linear,
+        known=model.known,
+        sample=sample,
+        power_integral=model.power_integral and power_integral,
+        peak=model.peak and peak,
+        quadrature=rule,
+        name=model.name,
+    )
 
 
 def _size(mean: Any, dispersion: Any, power: Any, typical: Any) -> Any:

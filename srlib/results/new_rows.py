@@ -52,7 +52,8 @@ class Rows:
     def values(self, local: np.ndarray) -> Values:
         """The model's arguments, which broadcast to (rows, draws)."""
         model = self.problem.model
-        values = {name: np.reshape(value, (1, 1)) for name, value in self.problem.fixed.items()}
+        shared = (item for item in self.problem.fixed.items() if item[0] not in self.known)
+        values = {name: np.reshape(value, (1, 1)) for name, value in shared}
         for j, name in enumerate(self.problem.variables):
             values[name] = model.params[name].from_line(local[..., j])
         return values | {name: value[:, None] for name, value in self.known.items()}
@@ -118,6 +119,8 @@ def read_rows(
     if regression and problem.design and problem.design.held:
         held = np.isin(regression.names, list(problem.design.held))
         shift, X = shift + X[:, held] @ list(problem.design.held.values()), X[:, ~held]
+    if problem.design and (spreads := fitted.estimate.spreads):
+        known["relative_spread"] = spreads.at(X @ problem.design.back)[0]
     return Rows(problem, table.index, X, shift, known)
 
 

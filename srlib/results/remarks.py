@@ -62,6 +62,7 @@ def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
         _gamma(fitted),
         _covariate_weights(fitted),
         _dispersion(fitted),
+        _spreads(fitted, weights.index),
         _rival(fitted),
         _lone_rows(fitted, weights.index),
     ]
@@ -118,6 +119,19 @@ def _dispersion(fitted: Fitted) -> str | None:
     # The Pearson statistic of a clean sample would seldom be this large.
     spare = max(problem.n - max(problem.p, 1), 1)
     return f"The counts are {'over-dispersed. They are ' * int(chdtrc(spare, ratio * spare) < 0.01)}{text}"
+
+
+def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
+    if not fitted.estimate.spreads:
+        return None
+    spread = fitted.problem.fixed["relative_spread"][0]
+    if (wide := spread > 1.05).any():
+        return (
+            f"The residuals' spread is unequal between levels in this sample, so {wide.sum():,} rows "
+            f"are fitted with a wider one: up to {spread.max():.2f} times the others', at the level "
+            f"of row {_label(labels[spread.round(9).argmax()])}."
+        )
+    return None
 
 
 def _rival(fitted: Fitted) -> str | None:

@@ -1,9 +1,10 @@
 """High-breakdown regression coefficients for a batch of responses that share one design.
 
-Planes through a few rows are ranked by their median residual, and the best are refined by the
-concentration steps of Rousseeuw and Van Driessen (2006). The least trimmed sum of squares wins. Half
-the rows say little about a factor's levels, so those are refitted by least absolute deviations, as
-in Maronna and Yohai (2000). Last, every row that lies near the winning plane is readmitted.
+Planes through a few rows are ranked by their median residual, and the best are refined towards the
+S-estimator (Salibian-Barrera and Yohai 2006). The least scale wins: like a trimmed sum it ignores
+half the rows, but it is less often fooled by a tight group at high leverage. Half the rows say
+little about a factor's levels, so those are refitted by least absolute deviations (Maronna and
+Yohai 2000). Last, every row that lies near the winning plane is readmitted.
 """
 
 from __future__ import annotations
@@ -16,19 +17,18 @@ from srlib.engine import linalg
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
 
-_FINALISTS = 5
-_CONCENTRATIONS = 3
+_FINALISTS = 6
+_REFINEMENTS = 5
+_BISQUARE = 1.548  # gives a scale of breakdown point 1/2 that estimates a normal sigma
 _CACHED = 2**16  # residuals held at once
-_TIED = 1 + 1e-9
 _CUT = 2.5  # rows within this many scales are readmitted
 
 
-class Trimmed(NamedTuple):
-    """Coefficients (batch, p), the residuals' robust scale, and which rows were readmitted."""
+class Plane(NamedTuple):
+    """Coefficients (batch, p), and the residuals' robust scale."""
 
     coefficients: np.ndarray
     scale: np.ndarray
-    kept: np.ndarray
 
 
 def refit(design: Design, y: np.ndarray, current: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -46,11 +46,11 @@ def least_squares(design: Design, y: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def trimmed_fit(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Trimmed:
+def plane(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Plane:
     """Fit so as to resist up to half the rows. ``step`` is the unit to which ``y`` is rounded."""
     n, p = design.matrix.shape
     half, continuous = min((n + p + 1) // 2, n), int((~design.discrete).sum())
-    coefficients = _least_trimmed(design, y, half) if continuous else np.zeros((len(y), p))
+    coefficients = _least_scale(design, y, half) if continuous else np.zeros((len(y), p))
     if not continuous or p - continuous > 1:
         coefficients = _with_levels_refitted(design, y, coefficients)
     scale = _order_statistic(np.abs(y - coefficients @ design.matrix.T), half)
@@ -60,11 +60,11 @@ def trimmed_fit(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -
     for _ in range(3):
         kept = np.abs(y - coefficients @ design.matrix.T) <= cut
         coefficients = refit(design, y, coefficients, kept * 1.0)
-    return Trimmed(coefficients, np.maximum(scale, step / 2), kept)
+    return Plane(coefficients, np.maximum(scale, step / 2))
 
 
-def _least_trimmed(design: Design, y: np.ndarray, half: int) -> np.ndarray:
-    """The coefficients whose ``half`` smallest squared residuals have the least sum."""
+def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
+    """The coefficients whose residuals have the least bisquare scale."""
     n, p = design.matrix.shape
     subsets, inverses, irregular = _subsets(design.matrix)
     width = max(_CACHED // (len(subsets) * n), 1)
@@ -79,19 +79,23 @@ def _least_trimmed(design: Design, y: np.ndarray, half: int) -> np.ndarray:
     finalists = np.concatenate([best, plain[:, None]], axis=1)
     count = finalists.shape[1]
     coefficients, y = finalists.reshape(-1, p), np.repeat(y, count, axis=0)
-    for _ in range(_CONCENTRATIONS):
-        distance = np.abs(y - coefficients @ design.matrix.T)
-        kept = distance <= _order_statistic(distance, half)[:, None] * _TIED
-        coefficients = refit(design, y, coefficients, kept * 1.0)
-    squares = np.sort((y - coefficients @ design.matrix.T) ** 2)[:, :half]
-    winner = squares.sum(axis=1).reshape(-1, count).argmin(axis=1)
+    squares = (y - coefficients @ design.matrix.T) ** 2
+    variance = _order_statistic(squares, half)[:, None] / 0.455 + 1e-300
+    for step in range(_REFINEMENTS + 1):
+        for _ in range(1 if step < _REFINEMENTS else 4):
+            room = np.maximum(1 - squares / (_BISQUARE**2 * variance), 0)
+            variance *= (1 - room * room * room).sum(axis=1, keepdims=True) / (max(n - p, 1) / 2)
+            variance += 1e-300
+        if step < _REFINEMENTS:
+            coefficients = refit(design, y, coefficients, room * room)
+            squares = (y - coefficients @ design.matrix.T) ** 2
+    winner = variance.reshape(-1, count).argmin(axis=1)
     return coefficients.reshape(-1, count, p)[np.arange(len(winner)), winner]
 
 
 def _with_levels_refitted(design: Design, y: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """Keep the slopes, and fit the discrete columns again to all the rows."""
-    directions = np.linalg.inv(design.back)[:, design.discrete]
-    directions = np.linalg.qr(directions)[0]
+    directions = design.discrete_directions()
     levels = Design(("",) * directions.shape[1], design.matrix @ directions, directions)
     return (
         coefficients + _least_deviations(levels, y - coefficients @ design.matrix.T) @ directions.T
@@ -119,8 +123,8 @@ def _shortlist(
 def _subsets(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """Sets of p rows that determine a plane, their inverses, and whether many sets do not."""
     n, p = Z.shape
-    # Enough that one is clean with probability 0.999 when 40% of the rows are bad, within a budget.
-    count = int(np.clip(min(7 / 0.6 ** min(p, 20), 2e8 / (n * p * p)), 30, 500))
+    # Enough that one is clean almost surely when half the rows are bad, within a budget.
+    count = int(np.clip(min(14 / 0.5 ** min(p, 20), 2e8 / (n * p * p)), 30, 500))
     rng, subsets = fixed_stream(), np.empty((count, p), dtype=np.intp)
     for j, last in enumerate(range(n - p, n)):  # Floyd's way to sample without replacement
         row = rng.integers(last + 1, size=count)

@@ -1,0 +1,93 @@
+"""A wider spread for the levels of a factor that plainly have one.
+
+Against one common scale, the ordinary rows of a wide level look like outliers, and its estimate
+settles on whichever few lie close together. Continuous covariates get no such allowance: there, a
+group of bad leverage points would pass for a wide region.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from srlib.engine.covariates import taper
+from srlib.engine.problem import Problem
+from srlib.models.dispersed import with_spread
+from srlib.models.gaussian import standard_rule
+from srlib.models.quadrature import ANY_SHAPE
+
+_IGNORED = (6.0, 10.0)  # residuals, in common scales, that are outliers and not spread
+_MATTERS = (1.15, 1.45)  # ratios of spreads, over which the allowance comes in
+_NULL_SD = 0.59  # of log(1 + z²) for a standard normal z
+_SCALES = np.geomspace(0.05, 20, 61)
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """For each sample, the regression of log(1 + z²) on the discrete columns; z is a residual.
+
+    ``directions`` (p, d) span those columns in the engine's basis. ``excess`` (batch, d) gives a
+    row's departure from the overall ``mean``, whose standard error is ``noise`` times its distance
+    from the ``centre`` of the rows. ``base`` is the scale of the narrower rows.
+    """
+
+    directions: np.ndarray
+    centre: np.ndarray
+    excess: np.ndarray
+    mean: np.ndarray
+    noise: np.ndarray
+    base: np.ndarray
+
+    @np.errstate(all="ignore")
+    def at(self, Z: np.ndarray) -> np.ndarray:
+        """The relative spread (batch, rows) of rows ``Z`` of a design, in the engine's basis."""
+        levels = Z @ self.directions - self.centre
+        excess, d = self.excess @ levels.T, len(self.centre)
+        evidence = np.nan_to_num(excess / (self.noise * np.linalg.norm(levels, axis=1)))
+        ratio, usual = _scale(self.mean + excess) / self.base, np.sqrt(2 * np.log(4 * d))
+        share = (1 - taper(evidence, usual - 0.6, usual + 0.6)) * (1 - taper(ratio, *_MATTERS))
+        return 1 + share * (ratio - 1)
+
+
+def _scale(size: np.ndarray) -> np.ndarray:
+    """The standard deviation of a normal z whose log(1 + z²) has the mean ``size``."""
+    nodes, weights = standard_rule(ANY_SHAPE)
+    return np.interp(size, np.log1p(np.outer(_SCALES, nodes) ** 2) @ weights, _SCALES)
+
+
+def _regressed(
+    size: np.ndarray, counts: np.ndarray, directions: np.ndarray, levels: np.ndarray
+) -> Spreads:
+    """Regress ``size`` (batch, n) on ``levels``. A row that does not count takes the mean's."""
+    n, centre = len(levels), levels.mean(axis=0)
+    mean = (counts * size).sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
+    size = counts * (size - mean)
+    excess = size @ (levels - centre) / n
+    fitted = excess @ (levels - centre).T
+    noise = np.maximum((size - fitted).std(axis=1, keepdims=True), _NULL_SD) / np.sqrt(n)
+    base = _scale(mean + np.minimum(fitted, 0).mean(axis=1, keepdims=True))
+    return Spreads(directions, centre, excess, mean, noise, base)
+
+
+@np.errstate(all="ignore")
+def with_level_spreads(problem: Problem, start: np.ndarray) -> tuple[Problem, Spreads | None]:
+    """Give each row of a location-scale regression its level's spread, if any level needs one."""
+    design, n = problem.design, problem.n
+    located = problem.driven == (problem.model.location,) and problem.others
+    if not (design and located and problem.p > 1 and design.discrete.sum() > 1):
+        return problem, None
+    directions = design.discrete_directions()
+    levels = design.matrix @ directions
+    room = np.sqrt(np.maximum(1 - design.leverage, 1e-8))
+    residual = (problem.x - design.predictor(start[:, : problem.p])) / room
+    z = np.abs(residual) / (1.4826 * np.median(np.abs(residual[:, room > 1e-3]), axis=1))[:, None]
+    spread = np.ones_like(z)
+    for _ in range(2):  # a wide level's own residuals may pass for outliers at first
+        counts = taper(z / spread, *_IGNORED) * (room > 1e-3)
+        spreads = _regressed(np.log1p(z**2), counts, directions, levels)
+        spread = np.nan_to_num(spreads.at(design.matrix), nan=1.0)
+    if not (spread > 1).any():
+        return problem, None
+    fixed = problem.fixed | {"relative_spread": spread}
+    return replace(problem, family=with_spread(problem.family), fixed=fixed), spreads

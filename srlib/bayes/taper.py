@@ -16,7 +16,7 @@ from srlib.bayes.calibration import Calibration
 from srlib.engine.fitted import Fitted
 from srlib.engine.minima import REAL_SHARE
 
-_OUTSIDE = 1e-4  # of the posterior's large-sample law
+_OUTSIDE = 1e-4  # of the posterior's large-sample law; less with many rows, as its own errors are
 _WIDEST = 30.0  # standard errors
 
 
@@ -24,27 +24,32 @@ _WIDEST = 30.0  # standard errors
 class Taper:
     """exp(-(R - radius)² / 2) for R past ``radius``.
 
-    R is the distance of θ* from the nearest of ``modes``, in the ``metric`` of the kernel.
+    R is the distance of θ* from the nearest of ``modes``, in the ``metric`` of the kernel. The
+    log kernel is held to the ``ceiling``, its height at the best of them, because an exact fit of a
+    few rows can send it to infinity.
     """
 
     modes: np.ndarray
     metric: np.ndarray
     radius: float
+    ceiling: float
 
     @classmethod
     def around(cls, fitted: Fitted, kernel: Calibration) -> Taper:
         """Cover the estimate, and any rival that the kernel shares its mass with."""
         problem, estimate, k = fitted.problem, fitted.estimate, len(fitted.named)
-        modes = fitted.theta
+        modes, ceiling = fitted.theta, 0.0
         if estimate.rival_share[0] > REAL_SHARE and not estimate.ladder:
             modes = np.r_[modes, problem.chart.wrap(estimate.rival.theta, modes)]
+            ceiling = max(kernel.weight * (kernel.least - estimate.rival.total[0]), 0.0)
         slope = kernel.coordinates.slope(kernel.coordinates.to_line(kernel.estimate))
         metric = kernel.weight * fitted.sandwich.K[0] * np.outer(slope, slope)
         # An unknown scale gives the other parameters the tails of a t distribution.
         spare = max(problem.count[0] - max(problem.p, 1), 1)
-        square = k * fdtri(k, spare, 1 - _OUTSIDE) if problem.others else chdtri(k, _OUTSIDE)
+        outside = np.clip(float(problem.n) ** -3, 1e-15, _OUTSIDE)
+        square = k * fdtri(k, spare, 1 - outside) if problem.others else chdtri(k, outside)
         radius = min(np.sqrt(square), _WIDEST + np.sqrt(k))
-        return cls(kernel.coordinates.to_line(modes), metric, float(radius))
+        return cls(kernel.coordinates.to_line(modes), metric, float(radius), ceiling)
 
     @property
     def note(self) -> str:
@@ -55,9 +60,10 @@ class Taper:
             f"for R past {self.radius:.1f}, it is multiplied by exp(-(R - {self.radius:.1f})²/2)."
         )
 
-    def __call__(self, kernel: Calibration, theta: np.ndarray) -> np.ndarray:
-        """The log of the factor at each row of ``theta``."""
+    def log_kernel(self, kernel: Calibration, theta: np.ndarray) -> np.ndarray:
+        """The log of the kernel times the factor, at each row of ``theta``."""
         star = kernel.moved(theta, kernel.C)
         gaps = (star - mode for mode in self.modes)
         square = np.min([np.einsum("bj,bj->b", gap @ self.metric, gap) for gap in gaps], axis=0)
-        return -np.square(np.maximum(np.sqrt(square) - self.radius, 0)) / 2
+        beyond = np.maximum(np.sqrt(square) - self.radius, 0)
+        return np.minimum(kernel.log_kernel(theta), self.ceiling + 1e-9) - beyond**2 / 2

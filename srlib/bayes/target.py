@@ -114,9 +114,9 @@ class Target:
             rows = inside[left : left + width]
             at = point.T.take(rows, axis=1).T
             theta = problem.chart.from_line(at)
-            result[rows] = self.calibration.log_kernel(theta) + self.prior(theta, at)
-            if self.taper:
-                result[rows] += self.taper(self.calibration, theta)
+            kernel, taper = self.calibration, self.taper
+            result[rows] = taper.log_kernel(kernel, theta) if taper else kernel.log_kernel(theta)
+            result[rows] += self.prior(theta, at)
             self.progress(len(rows))
         return np.where(np.isfinite(result), result, -np.inf)
 

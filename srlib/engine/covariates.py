@@ -7,7 +7,7 @@ gamma, because no count is impossible enough to be set aside.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtr, chdtri
 
 from srlib.engine.design import Design
 
@@ -21,7 +21,7 @@ def taper(value: np.ndarray, full: float, none: float) -> np.ndarray:
 
 
 def covariate_weights(design: Design, sample: Design) -> np.ndarray:
-    """Taper the robust distance of the continuous columns, from χ²(0.99) to χ²(0.9999).
+    """Taper the robust distance of the continuous columns, from χ²(0.975) to χ²(0.999).
 
     Their centre and spread are found in a ``sample`` of the rows, by concentration steps towards
     the minimum covariance determinant (Rousseeuw and Van Driessen 1999) and then by reweighting.
@@ -42,11 +42,13 @@ def covariate_weights(design: Design, sample: Design) -> np.ndarray:
     for _ in range(5):
         distance = _distances(z, z[distance <= np.sort(distance)[half - 1] * (1 + 1e-9)])
     distance *= chdtri(q, 0.5) / np.median(distance)
-    for _ in range(2):
-        core = z[distance <= chdtri(q, 0.01)]
-        distance = _distances(z, core)
-    distance = _distances(standardised(design.columns()), core)
-    return np.maximum(taper(distance, chdtri(q, 0.01), chdtri(q, 0.0001)), _LEAST)
+    cut = chdtri(q, 0.05)
+    shrinkage = chdtr(q + 2, cut) / 0.95  # of a normal's covariance, when it is cut there
+    for _ in range(3):
+        core = z[distance <= cut]
+        distance = _distances(z, core) * shrinkage
+    distance = _distances(standardised(design.columns()), core) * shrinkage
+    return np.maximum(taper(distance, chdtri(q, 0.025), chdtri(q, 0.001)), _LEAST)
 
 
 def _distances(z: np.ndarray, core: np.ndarray) -> np.ndarray:

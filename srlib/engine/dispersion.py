@@ -52,7 +52,7 @@ class Widened(Problem):
 
 def widened(problem: Problem) -> Problem:
     """The same counts with a free dispersion; any other problem as it is."""
-    if not (wider := wider_family(problem)):
+    if not (wider := wider_family(problem)) or np.ptp(problem.x) == 0:
         return problem
     fixed = problem.fixed | {"typical": wider.typical(problem.x, **problem.known)}
     if "power" in wider.family.params and not problem.design:  # one mean cannot show a power
@@ -93,6 +93,16 @@ def settled(nominal: Model, problem: Problem, theta: np.ndarray) -> tuple[Proble
         return replace(problem, family=nominal, fixed={}), theta
     fixed = problem.fixed | {"dispersion": 1 + np.where(needed, excess, 1e-9)}
     return replace(problem, fixed=fixed), theta
+
+
+def freed(problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray] | None:
+    """Undo `settled` for the dispersion itself, if there is one."""
+    wider = wider_family(problem)
+    if not wider or problem.family is not wider.family:
+        return None
+    fixed = dict(problem.fixed)
+    value = np.maximum(fixed.pop("dispersion"), 1.001) * np.ones(len(theta))
+    return replace(problem, fixed=fixed), np.c_[theta, value]
 
 
 def mean_ratio(problem: Problem, theta: np.ndarray) -> np.ndarray:

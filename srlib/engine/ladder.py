@@ -21,7 +21,9 @@ from srlib.engine.solver import Solution, Status, minimise
 
 SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
 ALPHA_PER_ROW = 0.07  # times the rows per coefficient; past it, chance fits attract the score
-_WEIGHTED_FROM = 0.5  # the height from which covariate weights apply in full
+# Covariate weights apply in full from this height. Even a twentieth of its weight lets a far-out
+# group carry a fit, so they must come in as soon as the bottom rung is left.
+_WEIGHTED_FROM = 0.04
 _KEPT, _DELETED = 4.0, 5.5  # quantile residuals
 REMOTE = (_KEPT + _DELETED) / 2
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
@@ -99,24 +101,19 @@ class Ladder:
         return replace(problem, weights=1 - fade * (1 - self.covariates))
 
     @np.errstate(all="ignore")
-    def fit(self, problem: Problem, start: np.ndarray | None = None) -> Rungs:
-        """Minimise a `scored` problem on all its rows, from the ladder's start or a nearer one."""
-        if start is None and self._subsample is not None:
-            return self.fit(problem, self.approximate(problem).solution.theta)
-        if start is None:
-            return self._without_collapses(_pruned(problem, minimise(problem, self.start)))
+    def fit(self, problem: Problem, start: np.ndarray) -> Rungs:
+        """Minimise a `scored` problem on all its rows, from a ``start`` that is near already."""
         first = with_deletions(problem, start)
         return self._without_collapses(_pruned(problem, minimise(first, start), first))
 
     @np.errstate(all="ignore")
-    def approximate(self, problem: Problem) -> Rungs:
-        """As `fit`, but a large sample's minima are those of a subsample."""
-        if self._subsample is None:
-            return self.fit(problem)
-        part = problem.rows(self._subsample)
-        solution = self._without_collapses(_pruned(part, minimise(part, self.start))).solution
+    def approximate(self, problem: Problem, *, deleting: bool = True) -> Rungs:
+        """Minimise from the ladder's start; for a large sample, on a subsample and no further."""
+        part = problem if self._subsample is None else problem.rows(self._subsample)
+        rungs = Rungs(part, minimise(part, self.start))
+        used, solution = self._without_collapses(_pruned(*rungs) if deleting else rungs)
         solution.theta[~solution.found] = self.start[~solution.found]
-        return Rungs(problem, solution)
+        return Rungs(used if self._subsample is None else problem, solution)
 
     @property
     def is_subsampled(self) -> bool:
@@ -193,11 +190,14 @@ def _weights(problem: Problem, shape: tuple[int, int]) -> np.ndarray:
     return np.broadcast_to(1.0 if problem.weights is None else problem.weights, shape)
 
 
-def critical_value(n: np.ndarray, p: int, k: int, top: np.ndarray) -> np.ndarray:
+def critical_value(problem: Problem, top: np.ndarray) -> np.ndarray:
     """The disagreement between rungs that about 1% of clean samples exceed.
 
     In large samples two rungs differ by at most 0.4 of the upper one's variance. The second term,
     fitted to simulations, is for the chance fits that the top rung finds in small ones.
     """
-    strain = top * max(p, 1) / n / ALPHA_PER_ROW
+    n, k = problem.count, len(problem.names)
+    if problem.is_binary:  # no scale can shrink, and every rung loses less
+        return chdtri(k, 0.01) / k * 0.3 + 0 * top
+    strain = top * max(problem.p, 1) / n / ALPHA_PER_ROW
     return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 2400 / n**2))

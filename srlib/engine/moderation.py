@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srlib.engine import leverage, linalg, moments
+from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.covariates import taper
 from srlib.engine.ladder import with_deletions
 from srlib.engine.ordering import thinned
@@ -81,6 +81,17 @@ class Moderation:
         return V * factor[:, :, None] * factor[:, None]
 
     @cached_property
+    def _with_dispersion_free(self) -> np.ndarray:
+        """The model's variance, when a dispersion that is held was really estimated too."""
+        if not (free := dispersion.freed(self.problem, self.theta)):
+            return self.expected.V
+        # It lost degrees of freedom as a scale does, so far as it stands above the nominal.
+        above = 1 - 1 / free[1][:, -1:]
+        lost = 1 + above * (self.problem.count[:, None] / self.spare - 1)
+        V = moments.expected(*free).V[:, :-1, :-1]
+        return np.where(np.isfinite(V), V, self.expected.V) * lost[..., None]
+
+    @cached_property
     def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
         """The log score's corrected variance and its model's, on the rows that are not remote."""
         problem = self.problem
@@ -110,6 +121,8 @@ class Moderation:
             log_ratio += share * np.clip(np.nan_to_num(plain - log_ratio), 0, 30)
         factor, inverse_df = _shrunk(log_ratio, noise)
         ratio, extra = _shrunk(log_ratio - np.log(along(data.A) / along(self.expected.A)), noise)
+        nuisance = along(self._with_dispersion_free) / along(self.expected.V)
+        factor, ratio = factor * nuisance, ratio * nuisance
         # A root allows by itself for a scale that is estimated beside the coefficients.
         extra = extra + (0.0 if self.problem.others else 1 / self.spare)
         return Moderated(model * factor, 1 / (1 / self.spare + inverse_df), ratio, 1 / extra)
@@ -129,12 +142,15 @@ class Moderation:
         location = np.array([name == problem.model.location for name in problem.others], dtype=bool)
         log_ratios -= location * np.log(problem.count[:, None] / self.spare)
         limit = _limiting_noise(problem, self.theta) / problem.count[:, None]
-        self.__dict__["debug"] = log_ratios, limit
-        # In a small sample the logarithm is biased downwards, and less noisy than its limit says.
-        mean, noise = -CENTRE * np.log1p(limit), limit / (1 + SHRINK * limit)
-        (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise)
-        df = 1 / (1 / self.spare + inverse_df)
-        return Moderated(own(self.model) * factor, df, ratio, 1 / extra)
+        # A logarithm is biased downwards. An unbounded score owes most of the limit to tails that a
+        # small sample seldom shows, which adds to that bias and takes from the noise.
+        mean, noise, unseen = -np.log1p(limit) / 3, limit, 0 * limit
+        if not problem.loss.bounded:
+            mean = -2 * np.log1p(np.minimum(limit, 1)) / 3
+            noise, unseen = limit / (1 + 3 * limit), limit**2 / 3
+        (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise, unseen)
+        df, nuisance = 1 / (1 / self.spare + inverse_df), own(self._with_dispersion_free) / own(expected.V)
+        return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
 
     def with_shared(self, contrasts: np.ndarray) -> Moderated:
         """Moderate p contrasts of the coefficients and then the other parameters, (batch, k)."""
@@ -192,20 +208,19 @@ class Moderation:
         return np.where(np.isfinite(V).all(axis=(1, 2), keepdims=True), V, self.model)
 
 
-CENTRE, SHRINK = 0.65, 3.0
-
-
 def _unmoderated(variance: np.ndarray) -> Moderated:
     """A binary response has the variance that its mean dictates, so l would be noise alone."""
     never = np.full(variance.shape, np.inf)
     return Moderated(variance, never, np.ones(variance.shape), never)
 
 
-def _shrunk(log_ratio: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """V over the model's variance, and λ² s² / 2."""
+def _shrunk(
+    log_ratio: np.ndarray, noise: np.ndarray, unseen: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """V over the model's variance, and λ² s² / 2. ``unseen`` adds to s² in λ alone."""
     log_ratio = np.nan_to_num(log_ratio, nan=0.0, neginf=-30.0)
     evidence = 1 + np.maximum(log_ratio, _LOWEST) ** 2
-    trust = evidence / (evidence + noise)
+    trust = evidence / (evidence + noise + unseen)
     return 1 + trust * np.expm1(log_ratio), trust**2 * noise / 2
 
 
@@ -233,7 +248,7 @@ def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
     (noise,) = moments.expect(thinned(problem, _ROWS), theta, 2, summarise, fine=True)
     noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(problem.driven) :]
-    return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 2 * problem.n).swapaxes(0, 1)
+    return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * problem.n).swapaxes(0, 1)
 
 
 @np.errstate(all="ignore")

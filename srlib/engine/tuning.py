@@ -42,14 +42,14 @@ class _Path(NamedTuple):
     G: np.ndarray
 
 
-def _path(ladder: Ladder, alpha: np.ndarray, height: np.ndarray) -> _Path:
+def _path(ladder: Ladder, alpha: np.ndarray, height: np.ndarray, *, deleting: bool = True) -> _Path:
     """Fit the rungs at ``alpha`` and ``height``, each (batch, rungs)."""
     size, count = alpha.shape
     flat = ladder.take(np.repeat(np.arange(size), count))
-    problem, solution = flat.approximate(flat.scored(alpha.ravel(), height.ravel()))
+    problem, solution = flat.approximate(flat.scored(alpha.ravel(), height.ravel()), deleting=deleting)
     regular = (solution.status == Status.REGULAR)[:, None]
     theta = np.where(regular, solution.theta, flat.start)
-    if flat.is_subsampled:
+    if flat.is_subsampled and deleting:
         problem = with_deletions(problem, theta)
     problem, compared = dispersion.held(problem, theta, ("power",))
     G = moments.expected(problem, compared).G
@@ -111,7 +111,7 @@ def _critical(ladder: Ladder, path: _Path, groups: np.ndarray | None) -> np.ndar
     size, count, k = path.compared.shape
     lowest = np.arange(size) * count + count - 1
     problem = path.problem.take(lowest)
-    critical = critical_value(problem.count, problem.p, k, ladder.top)
+    critical = critical_value(problem, ladder.top)
     if groups is None:
         return critical
     # Dependence within groups makes every estimate noisier, by this design effect.
@@ -133,13 +133,13 @@ def by_squared_error(ladder: Ladder) -> Choice:
     The bias is the distance from a reference estimate, and the variance is the empirical sandwich
     (Warwick and Jones 2005). The most robust rung is the first reference, and each choice is the
     next, until it stays. Both terms are measured in the first's Godambe information, so that
-    units do not matter.
+    units do not matter. No row is deleted here, so that gamma itself must answer for outliers.
     """
     size, each = len(ladder.start), np.arange(len(ladder.start))
     most = max(ALPHA_PER_ROW * ladder.problem.n / max(ladder.problem.p, 1), _CANDIDATES[-1])
     alpha = np.tile(_CANDIDATES[most >= _CANDIDATES], (size, 1))
     height = ladder.height_at(alpha.T).T
-    path = _path(ladder, alpha, height)
+    path = _path(ladder, alpha, height, deleting=False)
     V = moments.empirical(path.problem, path.compared.reshape(alpha.size, -1)).V
     chosen = np.isfinite(path.compared).all(axis=2).argmax(axis=1)
     metric = path.G[each, chosen]

@@ -22,7 +22,7 @@ def diagnose(fitted: Fitted, weights: pd.Series) -> pd.DataFrame:
     if problem.model.dim:
         residual = residuals.of_vectors(problem, theta)
     else:
-        residual = residuals.randomised(problem, theta)
+        residual = residuals.randomised(problem, problem.from_named(fitted.reported[None]))
     pulls = problem.row_gradients(theta)[0] @ fitted.sandwich.A[0]
     influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.sandwich.G[0], pulls)))
     columns = {"residual": residual, "weight": weights.to_numpy(), "influence": influence}

@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import srlib as sr
-from srlib.engine import misfit, residuals
-from srlib.engine.choice import choose
+from srlib.engine import residuals
 from srlib.engine.estimation import estimate
 from srlib.reading.specification import specify_at
 from tests.checks import share_off

@@ -50,11 +50,15 @@ def covers(ends, truth):
     return (ends[..., 0] <= truth) & (truth <= ends[..., 1])
 
 
-def run(study, cells, name):
+def percent(shares):
+    return shares.map(lambda share: f"{100 * share:.1f}")
+
+
+def run(study, cells, name, for_the_book):
     """Run ``study(*cell, rng)`` for each cell on all cores, and store the rows that it returns.
 
     A cell's seed depends on its own name alone. Arguments select the cells whose names hold them,
-    and then nothing is stored.
+    and then nothing is stored. ``for_the_book`` turns the rows into the table that the book shows.
     """
     chosen = [cell for cell in cells if all(word in repr(cell) for word in sys.argv[1:])]
     seeds = (np.random.default_rng(zlib.crc32(repr(cell).encode())) for cell in chosen)
@@ -63,4 +67,5 @@ def run(study, cells, name):
     print(table.round(3).to_string(index=False))
     if not sys.argv[1:]:
         table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4f")
+        for_the_book(table).to_csv(RESULTS / f"{name}_table.csv")
     return table

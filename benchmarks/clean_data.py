@@ -8,7 +8,7 @@ response, the t quantile on n - p degrees of freedom.
 """
 
 import numpy as np
-from _studies import Batch, run
+from _studies import Batch, percent, run
 from scipy.special import expit, stdtrit
 
 import srlib as sr
@@ -56,5 +56,12 @@ def study(family, n, p, rng):
     return row | {"length": np.nanmedian(length) / np.nanmedian(own)}
 
 
+def for_the_book(table):
+    table = table.set_index(["family", "n", "coefficients"])
+    shown = table[["efficiency", "length"]].map("{:.2f}".format)
+    shown.insert(0, "% raised", percent(table["raised"]))
+    return shown.rename(columns=str.capitalize).rename_axis(["Model", "n", "Coefficients"])
+
+
 if __name__ == "__main__":
-    run(study, CELLS, "clean_data")
+    run(study, CELLS, "clean_data", for_the_book)

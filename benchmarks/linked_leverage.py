@@ -8,7 +8,7 @@ estimate, or if its slope is nearer than the truth to maximum likelihood's and i
 from itertools import product
 
 import numpy as np
-from _studies import Batch, covers, run
+from _studies import Batch, covers, percent, run
 from scipy.special import expit
 
 import srlib as sr
@@ -21,7 +21,7 @@ FAMILIES = {  # the model, the coefficients, and how to draw from the linear pre
     "gamma": (sr.Gamma(), (0, 0.5, 0.3), lambda rng, eta: rng.gamma(3, np.exp(eta) / 3)),
     "exponential": (sr.Exponential(), (0, 0.5, 0.3), lambda rng, eta: rng.exponential(np.exp(-eta))),
 }  # fmt: skip
-CELLS = list(product(FAMILIES, (100, 300), (0.3, 1.0)))
+CELLS = list(product(FAMILIES, (100, 200), (0.3, 1.0)))
 
 
 def study(family, n, spread, rng):
@@ -41,5 +41,11 @@ def study(family, n, spread, rng):
     return row | {"carried_away": carried, "coverage": covered}
 
 
+def for_the_book(table):
+    wide = percent(table.pivot_table("carried_away", "family", ["n", "spread"], sort=False))
+    wide.columns = [f"n = {n}, spread {spread:g}" for n, spread in wide.columns]
+    return wide.rename_axis("Model")
+
+
 if __name__ == "__main__":
-    run(study, CELLS, "linked_leverage")
+    run(study, CELLS, "linked_leverage", for_the_book)

@@ -51,7 +51,16 @@ def study(where, n, share, distance, rng):
     return row | {"coverage": np.concatenate(hits).mean(axis=0).min(), "gamma": np.median(gammas)}
 
 
+def for_the_book(table):
+    table = table.assign(share=(100 * table["share"]).round().astype(int))
+    rows = ["where", "share", "distance"]
+    ratio, coverage = (
+        table.pivot_table(name, rows, "n", sort=False) for name in ("ratio", "coverage")
+    )
+    ratio = ratio.map("{:.2f}".format).add_prefix("Error ratio, n = ")
+    both = ratio.join(coverage.map(lambda c: f"{100 * c:.0f}").add_prefix("Coverage, n = "))
+    return both.rename_axis(["Outliers in", "% of rows", "sd away"])
+
+
 if __name__ == "__main__":
-    table = run(study, CELLS, "outliers")
-    biased = table.loc[table["peer_bias"] > 0.5, "ratio"]
-    print(f"Worst ratio {table['ratio'].max():.2f}; median where the peer is biased {biased.median():.2f}")
+    run(study, CELLS, "outliers", for_the_book)

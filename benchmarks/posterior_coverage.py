@@ -84,8 +84,6 @@ def replicate(setting, n, posteriors, seed):
         default, limits = posterior == "default", np.full((2, len(TRUTH[setting])), np.nan)
         try:
             fitted = fits[default] = fits.get(default) or fit(default)._fitted
-            if setting != "regression" and fitted.information == "expected":
-                fits[False] = fitted  # the default fit is then the stated one
             options = arguments(setting, posterior, fitted)
             if (key := (id(fitted), repr(options))) not in done:
                 rng, start = np.random.default_rng([*seed, 1]), time.process_time()
@@ -124,12 +122,12 @@ def write(table):
     """Write every figure, and the book's narrower table of percentages."""
     results = Path(__file__).parent / "results"
     table.to_csv(results / "posterior_coverage.csv", index=False)
-    shown = table[table["posterior"].isin(MAIN[1:]) & table["n"].isin((10, 20, 50))]
+    shown = table[table["posterior"].isin(MAIN[:2]) & table["n"].isin((10, 20, 50))]
     wide = shown.pivot_table("coverage", ["setting", "parameter"], ["posterior", "n"])
     rows = pd.MultiIndex.from_frame(shown[["setting", "parameter"]].drop_duplicates())
-    columns = pd.MultiIndex.from_product([MAIN[1:], (10, 20, 50)])
+    columns = pd.MultiIndex.from_product([MAIN[:2], (10, 20, 50)])
     wide = 100 * wide.reindex(rows, columns=columns).rename_axis(["Setting", "Parameter"])
-    wide.columns = [f"{posterior[:4]}. {n}" for posterior, n in wide.columns]
+    wide.columns = [f"{posterior[:4].removesuffix('a')}. {n}" for posterior, n in wide.columns]
     wide.to_csv(results / "posterior_coverage_table.csv", float_format="%.1f")
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from _studies import Batch, covers, run
+from _studies import Batch, covers, percent, run
 from scipy.special import expit, stdtrit
 
 import srlib as sr
@@ -82,7 +82,7 @@ SETTINGS = {
     "dispersion 3, log score": counts(3, 1)._replace(score=sr.LogScore()),
     "over-dispersed proportions": Setting(proportions, model=sr.Binomial(20), intercept=0.0),
 }
-CELLS = [(label, n) for n in (30, 150) for label in SETTINGS] + [("40 coefficients", 100)]
+CELLS = [(label, n) for n in (30, 100) for label in SETTINGS] + [("40 coefficients", 100)]
 SETTINGS["40 coefficients"] = Setting(spread(np.ones_like), idle=38)
 
 
@@ -101,14 +101,18 @@ def whole_fit(setting, X, y, groups, rng):
 def study(label, n, rng):
     setting, hits, whole = SETTINGS[label], [], []
     groups = setting.group_size and np.arange(n) // setting.group_size
-    slow = setting.model.support.whole and not setting.score or setting.idle
+    slow = (setting.model.support.whole and not setting.score) or setting.idle
     for _ in range(DESIGNS // (2 if slow else 1)):
         X = np.c_[np.ones(n), setting.covariate(rng, n), rng.normal(size=(n, setting.idle))]
         y = np.array([setting.draw(rng, X[:, 1]) for _ in range(BLOCK)])
         batch = Batch.of(setting.model, X, y, setting.score, groups=groups)
         fits, reach = batch.fits, stdtrit(n - X.shape[1], 0.975)
         by_hand = np.abs(fits.named[:, 1] - SLOPE) <= reach * fits.errors[:, 1]
-        hits.append(np.c_[covers(batch.limits(1), SLOPE), by_hand, covers(batch.limits(0), setting.intercept)])
+        hits.append(
+            np.c_[
+                covers(batch.limits(1), SLOPE), by_hand, covers(batch.limits(0), setting.intercept)
+            ]
+        )
         whole += [whole_fit(setting, X, each, groups, rng) for each in y[:WHOLE_FITS]]
     interval, by_hand, intercept = np.concatenate(hits).mean(axis=0)
     posterior, prediction = np.mean(whole, axis=0) if whole else (np.nan, np.nan)
@@ -117,5 +121,12 @@ def study(label, n, rng):
     return row | {"posterior": posterior, "prediction": prediction}
 
 
+def for_the_book(table):
+    shown = percent(table.set_index(["setting", "n"])[["interval", "posterior", "prediction"]])
+    wide = shown.unstack(sort=False).sort_index(axis=1, level="n", sort_remaining=False)
+    wide.columns = [f"{kind.capitalize()}, n = {n}" for kind, n in wide.columns]
+    return wide.fillna("–").rename_axis("Setting")
+
+
 if __name__ == "__main__":
-    run(study, CELLS, "robust_coverage")
+    run(study, CELLS, "robust_coverage", for_the_book)

@@ -44,10 +44,10 @@ def fit(
         A list, array, Series or DataFrame, with one observation in each row. Rows with a missing
         value are left out and counted.
     score
-        By default Tsallis at 95% efficiency; Hyvärinen for an unnormalised model; pairwise for
-        clusters. The default gamma is raised where a rival minimum would hold a real share of the
-        posterior, and lowered to nearly 1 for over-dispersed counts with no gross outlier. A score
-        that you give is kept.
+        By default Tsallis; Hyvärinen for an unnormalised model; pairwise for clusters. The default
+        Tsallis score takes the lowest gamma, from that of 95% efficiency upwards, whose fit agrees
+        with all the more robust ones. Rows that this fit all but rules out are deleted, and counts
+        get a free `Fit.dispersion`. A score that you give is minimised as it is, on every row.
     fixed
         Parameters to hold, as in ``{"mu": 0}``.
     groups
@@ -56,10 +56,11 @@ def fit(
         ``"expected"`` takes the curvature K of the score and the variance J of its gradient from
         the model; ``"empirical"`` takes them from the data, as the plain sandwich does;
         ``"corrected"`` corrects that for leverage and uses t quantiles; ``"auto"`` is
-        ``"expected"`` unless there are groups or the data contradict it.
+        ``"corrected"`` if there are groups, and otherwise the moderated information: the corrected
+        variance, shrunk towards the model's as far as it is noisy.
     start
         A dict of values, ``"likelihood"``, or None for the high-breakdown start. The estimate is
-        the local minimum reached from there.
+        the local minimum reached from there. With one of yours, gamma is not raised.
 
     Returns
     -------

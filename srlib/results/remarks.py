@@ -138,15 +138,15 @@ def _rival(fitted: Fitted) -> str | None:
     estimate = fitted.estimate
     if not estimate.rival.found[0]:
         return None
-    if not competes(fitted):
-        return "The score has a rival minimum, with under 2% of the mass about the two: see rivals."
-    which = "The estimate is the one reached from the " + (
-        "high-breakdown start." if estimate.asked is None else "start that was given."
-    )
-    return (
-        f"The score has two competing minima, and the rival one has roughly "
-        f"{estimate.rival_share[0]:.0%} of the mass about them. {which}"
-    )
+    own, other = ("high-breakdown start", "likelihood's fit")
+    if estimate.asked is not None:
+        own, other = "start that was given", own
+    elif not fitted.model.normalised:
+        other = "least-squares start"
+    routes = f"It is reached from the {other}, and the estimate from the {own}."
+    if competes(fitted):
+        return f"The score has a competing minimum, shown as the rival. {routes}"
+    return "The score has a rival minimum, with under 2% of the mass about the two: see rivals."
 
 
 def competes(fitted: Fitted) -> bool:

@@ -33,6 +33,7 @@ def residual_notes(fitted: Fitted) -> list[str]:
     )
     z = residuals.randomised(problem.rows(rows), fitted.theta)
     kept = (leverage < 0.99) & ((np.abs(z) < REMOTE) | (not problem.loss.bounded))
+    kept &= problem.weighted(np.ones((1, problem.n)))[0, rows] > 0.5
     rows, z, spare = rows[kept], z[kept], (1 - leverage[kept]).sum()
     if spare < _FEWEST or not z.std() > 0:
         return []

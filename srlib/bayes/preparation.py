@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,18 @@ import numpy as np
 from srlib.bayes.bootstrap import check_simulable, covering_limits
 from srlib.bayes.calibration import Calibration, calibrate
 from srlib.bayes.importance import Weighted, weigh
-from srlib.bayes.pilot import Pilot
+from srlib.bayes.pilot import Pilot, explore
 from srlib.bayes.priors import Prior, build_prior
 from srlib.bayes.region import settle
-from srlib.bayes.spread import as_wide_as_t, carried, like_intervals, matched, widened, with_t_tails
+from srlib.bayes.spread import (
+    as_wide_as_t,
+    carried,
+    carried_box,
+    like_intervals,
+    matched,
+    widened,
+    with_t_tails,
+)
 from srlib.bayes.taper import Taper
 from srlib.bayes.target import Frame, Target
 from srlib.engine.fitted import Fitted
@@ -36,13 +45,15 @@ def prepare(
     if normalised and fitted.moderation:
         fitted = with_t_tails(fitted)
 
-    def settled(kernel: Calibration, density: Prior, within: Any) -> tuple[Target, Pilot]:
-        wider, taper = widened(fitted, kernel.spread), None
+    def unbounded(kernel: Calibration, density: Prior, within: Any) -> Target:
+        taper, box = None, np.empty((2, len(kernel.spread)))
         if normalised and problem.loss.bounded and _is_centred(fitted, density, within):
             taper = Taper.around(fitted, kernel)
-        box = np.empty((2, len(kernel.spread)))
-        target = Target(kernel, density, Frame.around(wider, kernel), box, progress, taper)
-        return settle(wider, target, within)
+        frame = Frame.around(widened(fitted, kernel.spread), kernel)
+        return Target(kernel, density, frame, box, progress, taper)
+
+    def settled(kernel: Calibration, density: Prior, within: Any) -> tuple[Target, Pilot]:
+        return settle(widened(fitted, kernel.spread), unbounded(kernel, density, within), within)
 
     kernel, density = calibrate(fitted, calibration, root, coordinates), build_prior(fitted, prior)
     untuned = not problem.others if fitted.moderation else np.isinf(fitted.df).all()
@@ -58,7 +69,12 @@ def prepare(
     else:  # a default posterior must not vary with the user's seed
         tune = like_intervals if fitted.moderation else as_wide_as_t
         kernel = tune(fitted, kernel, weigh(target, pilot, fixed_stream()))
-    return settled(kernel, carried(density, target.prior, kernel), bounds)
+    density = carried(density, target.prior, kernel)
+    if not own or bounds is not None:
+        return settled(kernel, density, bounds)
+    # The whole posterior has moved as one, so its region has only to move with it.
+    target = replace(unbounded(kernel, density, None), box=carried_box(target.box, kernel))
+    return target, explore(target, pilot.mixture, fixed_stream())
 
 
 def _is_centred(fitted: Fitted, prior: Prior, bounds: Any) -> bool:

@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 
 from srlib.bayes.bootstrap import TAILS, Goal
 from srlib.bayes.calibration import Calibration
+from srlib.bayes.horizon import LOGIT_LIMIT
 from srlib.bayes.importance import Weighted
 from srlib.bayes.priors import Factor, Prior
 from srlib.engine.fitted import Fitted
@@ -91,6 +92,19 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
     return replace(
         prior, factors=factors, supports=supports, replaceable=replaceable, repairs=repairs
     )
+
+
+@np.errstate(all="ignore")
+def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
+    """Stretch a region (2, k) with the kernel. An end at the edge of a domain stays there."""
+    own, chart = kernel.problem.chart, kernel.coordinates
+    centre, ends = chart.to_line(kernel.problem.back @ kernel.estimate), own.from_line(box)
+    moved = chart.from_line(centre + kernel.shift + kernel.spread * (chart.to_line(ends) - centre))
+    moved = own.to_line(moved)
+    at_edge = own.bounded & (np.abs(box) >= LOGIT_LIMIT) & (own.high - own.low < np.inf)
+    moved = np.where(np.isnan(moved), [[-LOGIT_LIMIT], [LOGIT_LIMIT]], moved)
+    whole_turn = np.isclose(box[1] - box[0], 2 * own.half_turn)
+    return np.where(at_edge | whole_turn | np.isinf(moved), box, moved)
 
 
 @np.errstate(divide="ignore")

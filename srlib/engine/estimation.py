@@ -62,7 +62,7 @@ def _on_a_ladder(
         problem, spreads = with_level_spreads(dispersion.widened(nominal), first)
     ladder = Ladder.of(problem, dispersion.with_shape(thinned(problem, SUBSAMPLE), first))
     if nominal.score.adaptive:
-        choice = tuning.by_squared_error(ladder)
+        choice = tuning.by_squared_error(ladder, groups)
     else:  # a start of the user's names the minimum, and a higher rung could leave it
         choice = (
             tuning.by_agreement(ladder, groups) if start is None else tuning.lowest_rung(ladder)

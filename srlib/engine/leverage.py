@@ -40,10 +40,20 @@ def group_sums(rows: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 @np.errstate(all="ignore")
 def clustered(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> moments.Sandwich:
     """The observed Hessian, and the sum of the units' squared gradients: HC0 or CR0."""
-    if groups is None:
-        return moments.empirical(problem, theta)
-    sums = group_sums(problem.row_gradients(theta), groups)
-    return moments.Sandwich(problem.totals(theta).hessian, sums.mT @ sums)
+    return moments.Sandwich(problem.totals(theta).hessian, variability(problem, theta, groups))
+
+
+@np.errstate(all="ignore")
+def variability(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The sum of the units' squared gradients, (batch, k, k)."""
+    if groups is not None:
+        sums = group_sums(problem.row_gradients(theta), groups)
+        return sums.mT @ sums
+    J = np.zeros((*theta.shape, theta.shape[1]))
+    for batch, part in problem.chunks(len(theta)):
+        rows = part.row_derivatives(theta[batch], 1)
+        part.add_matrix(J[batch], lambda a, b, rows=rows: rows[a,] * rows[b,])
+    return J
 
 
 class Corrected(NamedTuple):

@@ -149,7 +149,10 @@ class Moderation:
             mean = -2 * np.log1p(np.minimum(limit, 1)) / 3
             noise, unseen = limit / (1 + 3 * limit), limit**2 / 3
         (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise, unseen)
-        df, nuisance = 1 / (1 / self.spare + inverse_df), own(self._with_dispersion_free) / own(expected.V)
+        df, nuisance = (
+            1 / (1 / self.spare + inverse_df),
+            own(self._with_dispersion_free) / own(expected.V),
+        )
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
 
     def with_shared(self, contrasts: np.ndarray) -> Moderated:

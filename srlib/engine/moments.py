@@ -128,17 +128,6 @@ def expected(problem: Problem, theta: np.ndarray) -> Sandwich:
 
 
 @np.errstate(all="ignore")
-def empirical(problem: Problem, theta: np.ndarray) -> Sandwich:
-    """The observed Hessian, and the sum of the rows' squared gradients."""
-    K = problem.totals(theta).hessian
-    J = np.zeros_like(K)
-    for batch, part in problem.chunks(len(theta)):
-        rows = part.row_derivatives(theta[batch], 1)
-        part.add_matrix(J[batch], lambda a, b, rows=rows: rows[a,] * rows[b,])
-    return Sandwich(K, J)
-
-
-@np.errstate(all="ignore")
 def check_defined(problem: Problem, theta: np.ndarray) -> None:
     """Refuse a model and score whose estimating equation is biased or has infinite variance."""
     problem = problem.rows(slice(0, None, max(problem.n // 8, 1)))

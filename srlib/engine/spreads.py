@@ -73,7 +73,7 @@ def _regressed(
 @np.errstate(all="ignore")
 def with_level_spreads(problem: Problem, start: np.ndarray) -> tuple[Problem, Spreads | None]:
     """Give each row of a location-scale regression its level's spread, if any level needs one."""
-    design, n = problem.design, problem.n
+    design = problem.design
     located = problem.driven == (problem.model.location,) and problem.others
     if not (design and located and problem.p > 1 and design.discrete.sum() > 1):
         return problem, None

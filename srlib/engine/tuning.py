@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srlib.engine import dispersion, leverage, linalg, moments
+from srlib.engine import dispersion, leverage, moments
 from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, Rungs, critical_value, with_deletions
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
@@ -33,32 +33,47 @@ class _Path(NamedTuple):
     """Every rung of every sample: ``theta`` (batch, rungs, k) is NaN where there is no minimum.
 
     ``compared`` leaves out a variance's power, which few data determine. ``problem`` is flat, and
-    goes with ``compared``.
+    goes with ``compared``. ``V`` is the empirical sandwich. ``G`` is the model's information,
+    divided by the design effect tr(GV) / k where unequal spread or dependence puts that above 1.
     """
 
     problem: Problem
     theta: np.ndarray
     compared: np.ndarray
     G: np.ndarray
+    V: np.ndarray
 
 
-def _path(ladder: Ladder, alpha: np.ndarray, height: np.ndarray, *, deleting: bool = True) -> _Path:
+def _path(
+    ladder: Ladder,
+    alpha: np.ndarray,
+    height: np.ndarray,
+    groups: np.ndarray | None,
+    *,
+    deleting: bool = True,
+) -> _Path:
     """Fit the rungs at ``alpha`` and ``height``, each (batch, rungs)."""
     size, count = alpha.shape
     flat = ladder.take(np.repeat(np.arange(size), count))
-    problem, solution = flat.approximate(flat.scored(alpha.ravel(), height.ravel()), deleting=deleting)
+    problem, solution = flat.approximate(
+        flat.scored(alpha.ravel(), height.ravel()), deleting=deleting
+    )
     regular = (solution.status == Status.REGULAR)[:, None]
     theta = np.where(regular, solution.theta, flat.start)
     if flat.is_subsampled and deleting:
         problem = with_deletions(problem, theta)
     problem, compared = dispersion.held(problem, theta, ("power",))
     G = moments.expected(problem, compared).G
+    _, _, gradient, hessian = problem.totals(compared)
+    data = moments.Sandwich(hessian, leverage.variability(problem, compared, groups))
+    G /= np.fmax(np.einsum("bij,bji->b", G, data.V) / G.shape[-1], 1)[:, None, None]
     if flat.is_subsampled:  # one Newton step brings in all the rows
-        _, _, gradient, hessian = problem.totals(compared)
-        compared = compared - linalg.solve_positive(hessian, gradient[..., None])[..., 0]
+        compared = compared - (data.A @ gradient[..., None])[..., 0]
     regular &= np.isfinite(G).all(axis=2).all(axis=1, keepdims=True)
-    parts = (np.where(regular, part, np.nan).reshape(size, count, -1) for part in (theta, compared))
-    return _Path(problem, *parts, G.reshape(size, count, *G.shape[1:]))  # type: ignore[call-arg,arg-type]
+    theta, compared = (np.where(regular, part, np.nan) for part in (theta, compared))
+    return _Path(
+        problem, *(a.reshape(size, count, *a.shape[1:]) for a in (theta, compared, G, data.V))
+    )
 
 
 def _gap(problem: Problem, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -82,9 +97,9 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     moves continuously with the data.
     """
     size, each = len(ladder.start), np.arange(len(ladder.start))
-    path = _path(ladder, ladder.alpha_at(HEIGHTS[:, None]).T, np.tile(HEIGHTS, (size, 1)))
+    path = _path(ladder, ladder.alpha_at(HEIGHTS[:, None]).T, np.tile(HEIGHTS, (size, 1)), groups)
     regular, rungs = np.isfinite(path.compared).all(axis=2), np.arange(len(HEIGHTS))
-    critical = _critical(ladder, path, groups)
+    critical = critical_value(path.problem.take(each * len(HEIGHTS) + rungs[-1]), ladder.top)
     above = rungs[:, None] > rungs
     excess = np.sqrt((_distance(path, path.compared) * above).max(axis=2) / critical[:, None])
     disagrees = np.logical_or.accumulate(excess > 1, axis=1)
@@ -107,18 +122,6 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     return Choice(ladder.alpha_at(height), height, theta, disagreement)
 
 
-def _critical(ladder: Ladder, path: _Path, groups: np.ndarray | None) -> np.ndarray:
-    size, count, k = path.compared.shape
-    lowest = np.arange(size) * count + count - 1
-    problem = path.problem.take(lowest)
-    critical = critical_value(problem, ladder.top)
-    if groups is None:
-        return critical
-    # Dependence within groups makes every estimate noisier, by this design effect.
-    within, apart = (leverage.clustered(problem, path.compared[:, -1], g).J for g in (groups, None))
-    return critical * np.fmax(np.einsum("bjj->b", linalg.solve_positive(apart, within)) / k, 1)
-
-
 def lowest_rung(ladder: Ladder) -> Choice:
     """The efficient rung, without a comparison."""
     size = len(ladder.start)
@@ -127,7 +130,7 @@ def lowest_rung(ladder: Ladder) -> Choice:
 
 
 @np.errstate(all="ignore")
-def by_squared_error(ladder: Ladder) -> Choice:
+def by_squared_error(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     """The rung of least estimated mean squared error, by the rule of Basak, Basu and Jones (2021).
 
     The bias is the distance from a reference estimate, and the variance is the empirical sandwich
@@ -139,11 +142,10 @@ def by_squared_error(ladder: Ladder) -> Choice:
     most = max(ALPHA_PER_ROW * ladder.problem.n / max(ladder.problem.p, 1), _CANDIDATES[-1])
     alpha = np.tile(_CANDIDATES[most >= _CANDIDATES], (size, 1))
     height = ladder.height_at(alpha.T).T
-    path = _path(ladder, alpha, height, deleting=False)
-    V = moments.empirical(path.problem, path.compared.reshape(alpha.size, -1)).V
+    path = _path(ladder, alpha, height, groups, deleting=False)
     chosen = np.isfinite(path.compared).all(axis=2).argmax(axis=1)
     metric = path.G[each, chosen]
-    variance = np.einsum("bij,brij->br", metric, V.reshape(path.G.shape))
+    variance = np.einsum("bij,brij->br", metric, path.V)
     for _ in range(alpha.shape[1]):
         bias = _gap(path.problem, path.compared, path.compared[each, chosen, None])
         error = np.einsum("bri,bij,brj->br", bias, metric, bias) + variance

@@ -17,6 +17,7 @@ from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 from srlib.inference.bootstrap import is_affordable
 from srlib.inference.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
+from srlib.inference.pivots import wald_share
 from srlib.inference.profile import Fits, Null, pick
 
 TOLERANCE = 0.07
@@ -51,6 +52,7 @@ def first_choice(null: Null) -> np.ndarray:
         wald, adjusted = _leading_errors(null.take(which))
         choice[which[adjusted < room[which]]] = "adjusted"
         choice[which[wald < room[which]]] = "wald"
+    choice[wald_share(null) == 1] = "wald"
     choice[irregular] = last_resort(fits)
     return choice
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
-from srlib.engine.leverage import clustered
+from srlib.engine.leverage import variability
 from srlib.engine.linalg import solve_positive
 from srlib.engine.moments import Sandwich
 from srlib.engine.problem import Problem
@@ -53,7 +53,7 @@ def efficient_score(null: Null) -> tuple[np.ndarray, np.ndarray]:
     fits, problem = null.fits, null.fits.problem
     A, J = null.sandwich.A, null.sandwich.J
     if not fits.modelled:
-        J = clustered(problem, null.theta, fits.groups).J
+        J = variability(problem, null.theta, fits.groups)
     step = -null.rows @ A @ problem.totals(null.theta).gradient[..., None]
     return step[..., 0], null.block(A @ J @ A)
 
@@ -97,6 +97,18 @@ def lost_share(fits: Fits) -> np.ndarray:
     return np.minimum(problem.p / problem.count, 1 - 1 / problem.n) * bool(counted)
 
 
+def wald_share(null: Null) -> np.ndarray:
+    """How far Wald's statistic takes over from r_adj for a coefficient: wholly, at dispersion 2.
+
+    With a dispersion held at its estimate, the score's asymmetry is no guide to the estimator's.
+    """
+    fits = null.fits
+    if fits.information != "moderated" or "dispersion" not in fits.problem.fixed:
+        return np.zeros(len(null))
+    share = np.clip(fits.problem.fixed["dispersion"] - 1, 0, 1) * fits.regular
+    return share * (null.which[:, 0] < fits.problem.p)
+
+
 def adjusted(null: Null) -> np.ndarray:
     """r_adj. Under the moderated information, a scale's lost degrees of freedom are counted.
 
@@ -105,6 +117,8 @@ def adjusted(null: Null) -> np.ndarray:
     """
     fits = null.fits
     root = moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(fits)))
+    if (share := wald_share(null)).any():
+        root = np.where(share < 1, root, 0) * (1 - share) + share * wald(null)
     if fits.information != "moderated" or not fits.problem.loss.bounded:
         return root
     chart = fits.problem.chart

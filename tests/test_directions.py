@@ -67,7 +67,7 @@ def test_turning_the_data_turns_the_robust_fit_and_keeps_its_tests(poles):
 
 
 def test_a_components_interval_ends_where_its_test_rejects(poles):
-    fit = sr.fit(SPHERE, poles, score=sr.Hyvarinen())
+    fit = sr.fit(SPHERE, poles, score=sr.Hyvarinen(), information="expected")
     for name, row in fit.conf_int(method="wald", names=MU).iterrows():
         ends = [fit.test({name: row[end]}, method="wald").statistic for end in ("lower", "upper")]
         assert ends == pytest.approx([1.96, -1.96], abs=0.02)

@@ -170,7 +170,9 @@ REFUSALS = {
     "'z' is a linear combination of 'Intercept', 'x'": lambda: regress("y ~ x + z", z=2 * X + 1),
     "separation: 'x'": lambda: regress(options=BINARY, y=X > 14),
     "separation: 'x'.*add rows": lambda: regress(options=BINARY | {"score": LOG}, y=X > 14),
-    "leaves out row 1,": lambda: regress(options=BINARY, y=(X > 14) | (X == 1)),
+    "leaves out row 1,": lambda: regress(
+        options=BINARY | {"score": sr.Brier()}, y=(X > 14) | (X == 1)
+    ),
     "separation: 'g\\[T.b\\]' .* rows 1, 4": lambda: regress(
         "y ~ g", COUNTS, y=(2 + X % 4) * (X % 3 != 1)
     ),

@@ -54,7 +54,9 @@ def test_counts_with_an_offset_match_statsmodels():
 
 
 def test_trials_scale_the_mean_and_bound_an_observation():
-    fit = sr.regress("hits ~ x", DATA, model=sr.Binomial("trials"), score=LOG)
+    fit = sr.regress(
+        "hits ~ x", DATA, model=sr.Binomial("trials"), score=LOG, information="expected"
+    )
     y = np.c_[DATA.hits, DATA.trials - DATA.hits]
     glm = sm.GLM(y, sm.add_constant(DATA.x), sm.families.Binomial()).fit()
     wanted = glm.get_prediction(sm.add_constant(NEW.x)).summary_frame()[MEANS].to_numpy()
@@ -100,12 +102,13 @@ def test_over_dispersion_widens_the_limits_for_an_observation():
     data = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(3 + 0.2 * x) * rng.gamma(6, 1 / 6, 3000))})
     old, new = data.iloc[:1500], data.iloc[1500:]
 
-    def missed(information):
-        limits = sr.regress("y ~ x", old, model=sr.Poisson(), information=information).predict(new)
+    def missed(**options):
+        limits = sr.regress("y ~ x", old, model=sr.Poisson(), **options).predict(new)
         return 1 - new.y.between(limits.obs_ci_lower, limits.obs_ci_upper).mean()
 
-    assert share_off(missed("auto"), 0.05, 750) < 3  # both halves are random
-    assert share_off(missed("expected"), 0.05, 750) > 10
+    assert share_off(missed(), 0.05, 750) < 3  # both halves are random
+    assert share_off(missed(score=LOG), 0.05, 750) < 3
+    assert share_off(missed(score=LOG, information="expected"), 0.05, 750) > 10
 
 
 def test_the_posterior_predicts_students_t():

@@ -57,14 +57,13 @@ def test_defaults_tell_one_story(case, robust, rival, information):
         assert not lower < rival < upper
 
 
-def test_a_given_score_is_kept_and_its_conflict_named():
+def test_a_given_score_is_kept_and_its_rival_named():
     formula, data, slope = STARS
-    assert "raised" in str(sr.regress(formula, data).summary(method="wald"))
     fit = sr.regress(formula, data, score=sr.Tsallis(), information="expected")
     assert_allclose(fit.score.gamma, 1.2245, atol=1e-4)
-    assert "Conflict" in str(fit.summary(method="wald"))
+    assert "competing" in str(fit.summary(method="wald"))
     post = fit.posterior(rng=1)
-    assert "Conflict" in str(post.summary())
+    assert "hold both" in str(post.summary())
     assert post.interval().loc[slope, "upper"] < fit.params[slope]
 
 

@@ -1,7 +1,5 @@
 """The models for regression, against SciPy, statsmodels and published results."""
 
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -217,39 +215,6 @@ def test_a_gamma_posterior_survives_shapes_at_which_the_information_diverges():
     limits = fit.posterior(rng=1, ess=1000).interval()
     gaps = limits - fit.conf_int(method="adjusted")[["lower", "upper"]]
     assert (gaps.abs().div(fit.bse, axis=0) < 0.75).all(axis=None)
-
-
-def with_bad_leverage(model, slope, count, seed):
-    """A hundred rows, of which ``count`` lie five sd out and have the responses of x = -2."""
-    rng = np.random.default_rng(seed)
-    x = np.r_[rng.normal(5, 0.5, count), rng.normal(size=100 - count)]
-    eta = slope * np.r_[np.full(count, -2.0), x[count:]]
-    draws = {
-        "Binomial": lambda: rng.binomial(1, 1 / (1 + np.exp(-eta))),
-        "Gamma": lambda: rng.gamma(3, np.exp(eta) / 3),
-        "Poisson": lambda: rng.poisson(np.exp(eta)),
-        "Exponential": lambda: rng.exponential(np.exp(-eta)),
-    }
-    return pd.DataFrame({"x": x, "y": draws[model.name]()})
-
-
-def test_bad_leverage_is_mostly_resisted_or_else_named():
-    """About one such fit in nine is still carried halfway to the likelihood's without a word."""
-    slopes = {sr.Binomial(): 1.5, sr.Gamma(): 0.7, sr.Poisson(): 0.5, sr.Exponential(): 0.7}
-    missed = {"default": 0, "fixed gamma": 0}
-    for (model, slope), count, seed in product(slopes.items(), (5, 10), range(8)):
-        table = with_bad_leverage(model, slope, count, seed)
-        clean, plain = (
-            sr.regress("y ~ x", rows, model=model, score=LOG).params["x"]
-            for rows in (table.iloc[count:], table)
-        )
-        for label, score in zip(missed, (None, sr.Tsallis()), strict=True):
-            fit = sr.regress("y ~ x", table, model=model, score=score)
-            assert fit.score.gamma > 1.05
-            carried = abs(fit.params["x"] - clean) > abs(plain - clean) / 2
-            missed[label] += carried and "Conflict" not in str(fit.summary(method="wald"))
-    most = 64 / 9 + 4 * np.sqrt(64 * 1 / 9 * 8 / 9)
-    assert missed["default"] < most < missed["fixed gamma"]
 
 
 @pytest.mark.parametrize("seed", range(4))

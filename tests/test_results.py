@@ -42,9 +42,13 @@ def test_auto_gamma_minimises_the_estimated_squared_error():
         )
         return theta, pulls @ pulls.T
 
-    pilot, grid = solve(2.0)[0], np.arange(23, 41) / 20
+    pilot, grid = solve(2.0)[0], np.arange(22, 41) / 20
     G = sr.information(sr.Normal(), sr.Brier(), {"mu": pilot[0], "sigma": pilot[1]}).G.to_numpy()
-    errors = [(t - pilot) @ G @ (t - pilot) + np.trace(G @ V) for t, V in map(solve, grid)]
+    path = [solve(gamma) for gamma in grid]
+    for _ in grid:
+        gaps = [np.array([t[0] - pilot[0], pilot[1] * np.log(t[1] / pilot[1])]) for t, _ in path]
+        errors = [gap @ G @ gap + np.trace(G @ V) for gap, (_, V) in zip(gaps, path, strict=True)]
+        pilot = path[np.argmin(errors)][0]
     fit = sr.fit(sr.Normal(), x, score=sr.Tsallis("auto"))
     assert fit.score.gamma == grid[np.argmin(errors)]
     assert "squared error" in repr(fit.summary(method="wald"))
@@ -63,8 +67,8 @@ def test_auto_gamma_needs_data():
         sr.information(sr.Normal(), sr.Tsallis("auto"), {"mu": 0, "sigma": 1})
 
 
-@pytest.mark.parametrize("score", [None, sr.LogScore(), sr.Hyvarinen(), 3 * sr.Brier()])
-@pytest.mark.parametrize("information", ["expected", "corrected"])
+@pytest.mark.parametrize("score", [sr.Tsallis(), sr.LogScore(), sr.Hyvarinen(), 3 * sr.Brier()])
+@pytest.mark.parametrize("information", ["auto", "expected", "corrected"])
 def test_monitor_is_a_fit_at_each_gamma(score, information):
     def fit(score):
         return sr.regress("log.light ~ log.Te", STARS, score=score, information=information)

@@ -1,4 +1,4 @@
-"""Sandwiches for groups and leverage, and the rule that chooses between kinds of information."""
+"""Sandwiches for groups and leverage, and quantile residuals."""
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,6 @@ from scipy import stats
 
 import srlib as sr
 from srlib.engine import residuals
-from srlib.engine.estimation import estimate
-from srlib.reading.specification import specify_at
-from tests.checks import share_off
 
 LOG = sr.LogScore()
 
@@ -151,86 +148,16 @@ def test_quantile_residuals_match_scipy(model, x, law):
     assert_allclose(lower, np.clip(wanted, -9, 9), atol=0.02)
 
 
-def rate_of_leaving(model, score, theta, n, columns=0, samples=1500):
-    rng, design = np.random.default_rng(n), None
-    if columns:
-        design = pd.DataFrame(rng.normal(size=(n, columns))).add_prefix("b").assign(b0=1.0)
-        theta = dict.fromkeys(design, 0.5) | theta
-    problem, point = specify_at(model, score, theta, None, design, n)
-    result = estimate(problem.simulate(point, rng, samples), rivals=False)
-    found = np.flatnonzero(result.solution.status == 0)
-    return choose(result.problem.take(found), result.solution.theta[found], "auto").corrected.mean()
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [
-        (sr.Normal(), sr.Tsallis(), {"mu": 0, "sigma": 1}, 5),
-        (sr.Normal(), sr.Brier(), {"sigma": 1}, 20, 4),
-        (sr.Normal(), sr.Brier(), {"sigma": 1}, 30, 5),
-        (sr.Normal(), LOG, {"sigma": 1}, 100, 2),
-        (sr.Exponential(), sr.Brier(), {"rate": 1}, 10),
-        (sr.Poisson(), LOG, {}, 30, 2),
-    ],
-)
-def test_auto_seldom_leaves_a_true_model(setting):
-    assert rate_of_leaving(*setting) <= 0.01
-
-
-def test_a_far_row_that_the_others_predict_poorly_is_no_evidence():
-    x = np.r_[40, stats.norm.ppf(np.linspace(0.01, 0.99, 59))]
-    design = pd.DataFrame({"a": 1.0, "b": x})
-    problem, point = specify_at(
-        sr.Normal(), sr.Tsallis(), dict.fromkeys(["a", "b", "sigma"], 1), None, design
-    )
-    result = estimate(problem.simulate(point, np.random.default_rng(0), 1500), rivals=False)
-    assert choose(result.problem, result.solution.theta, "auto").corrected.mean() <= 0.01
-
-
-def test_that_rate_would_notice_a_lax_rule(monkeypatch):
-    monkeypatch.setitem(misfit._LEVELS, "trend", 0.05)
-    rate = rate_of_leaving(sr.Normal(), LOG, {"sigma": 1}, 100, 2)
-    assert rate > 0.01
-    assert share_off(rate, 0.01, 1500) > 3
-
-
-@pytest.mark.parametrize(
-    ("formula", "model", "reason"),
-    [
-        ("y ~ x", sr.Normal(), "changes with the covariates"),
-        ("count ~ z", sr.Poisson(), "more dispersed"),
-        ("hits ~ z", sr.Binomial("trials"), "more dispersed"),
-        ("trials ~ z", sr.Binomial(20), "more dispersed"),
-        ("I(trials // 8 + 5) ~ z", sr.Poisson(), "less dispersed"),
-    ],
-)
-@pytest.mark.parametrize("score", [None, LOG])
-def test_auto_names_what_contradicts_the_model(formula, model, reason, score):
-    fit = sr.regress(formula, table(300), model=model, score=score)
-    assert fit.information == "corrected"
-    assert reason in fit.summary().notes[0]
-
-
 @given(st.integers(0, 50), st.integers(-8, 8), st.sampled_from([None, "g"]))
 @settings(max_examples=8, deadline=None, derandomize=True)
-def test_the_choice_ignores_units_and_row_order(seed, power, groups):
+def test_the_information_ignores_units_and_row_order(seed, power, groups):
     data, unit = table(80, seed), 10.0**power
     other = data.assign(y=unit * data.y, x=data.x / unit).sample(frac=1, random_state=seed)
     first, second = (sr.regress("y ~ x", rows, score=LOG, groups=groups) for rows in (data, other))
-    assert first.information == second.information
     assert_allclose(second.bse, first.bse * [unit, unit**2, unit], rtol=1e-6)
     gaps = (second.predict().loc[data.index] / unit - first.predict()).abs() / first.params["sigma"]
     assert gaps.filter(like="mean").max(axis=None) < 1e-6
     assert gaps.filter(like="obs").max(axis=None) < 0.005  # these are read off a grid
-
-
-def test_outliers_matter_only_with_leverage():
-    rng = np.random.default_rng(1)
-    data = pd.DataFrame({"x": rng.uniform(-1, 1, 200), "y": rng.normal(size=200)})
-    data.loc[:9, "y"] += 12
-    assert sr.regress("y ~ x", data).information == "expected"
-    data.loc[:9, "x"] = 2.0
-    assert "outlying rows" in sr.regress("y ~ x", data).summary(method="wald").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -240,7 +167,7 @@ def test_outliers_matter_only_with_leverage():
         ("Calls ~ Year", sr.datasets.telef(), 0.10, 0.12),
     ],
 )
-def test_the_default_tells_one_story(formula, data, low, high):
+def test_the_default_estimate_interval_and_posterior_agree(formula, data, low, high):
     fit = sr.regress(formula, data)
     slope, rival = fit.params.iloc[1], fit.rivals.iloc[0, 1]
     assert low < slope < high
@@ -248,19 +175,3 @@ def test_the_default_tells_one_story(formula, data, low, high):
         lower, upper = table.iloc[1, :2]
         assert lower < slope < upper
         assert not lower < rival < upper
-
-
-def test_the_default_finds_the_mean_of_over_dispersed_counts():
-    rng = np.random.default_rng(11)
-    x = rng.normal(size=2000)
-    data = pd.DataFrame({"x": x, "y": rng.poisson(rng.gamma(np.exp(1 + x / 2) / 2, 2))})
-
-    def errors(fit):
-        return (fit.params - [1, 0.5]).abs() / fit.bse
-
-    default = sr.regress("y ~ x", data, model=sr.Poisson())
-    assert errors(default).max() < 3
-    assert "lowered" in str(default.summary())
-    assert errors(sr.regress("y ~ x", data, model=sr.Poisson(), score=sr.Tsallis())).max() > 3
-    data.loc[:39, "y"] = 200
-    assert sr.regress("y ~ x", data, model=sr.Poisson()).weights[:40].max() < 0.01

@@ -39,7 +39,7 @@ def test_simulated_gradients_have_mean_zero_and_variance_J(model, theta, score):
         assert (np.abs(values.mean(axis=0)) <= 4.5 * stats.sem(values)).all()
     elsewhere = sample.row_gradients(point * 1.2 + 0.1)[0]
     assert (np.abs(elsewhere.mean(axis=0)) > 4.5 * stats.sem(elsewhere)).any()
-    K, observed = (f(sample, point).K[0] for f in (moments.expected, moments.empirical))
+    K, observed = moments.expected(sample, point).K[0], sample.totals(point).hessian[0]
     assert_allclose((observed - K) / np.sqrt(np.outer(np.diag(K), np.diag(K))), 0, atol=0.15)
 
 

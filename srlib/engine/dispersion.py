@@ -63,7 +63,7 @@ def widened(problem: Problem) -> Problem:
 @np.errstate(all="ignore")
 def with_shape(problem: Problem, theta: np.ndarray) -> np.ndarray:
     """Append to the nominal model's parameters a robust guess of the shape, if that is free."""
-    if not isinstance(problem, Widened):
+    if theta.shape[1] == len(problem.names):
         return theta
     theta = np.pad(theta, ((0, 0), (0, len(problem.names) - theta.shape[1])), constant_values=1.5)
     wider, at = wider_family(problem), _values(problem, theta)

@@ -73,8 +73,8 @@ def _on_a_ladder(
     )
     share = np.zeros(len(first))
     if rivals:
-        second = _second_start(thinned(nominal, SUBSAMPLE), start)
-        rival, share = _rival(ladder.scored(choice.alpha, choice.height), solution, second)
+        others = [_second_start(thinned(nominal, SUBSAMPLE), start), choice.highest]
+        rival, share = _rival(ladder.scored(choice.alpha, choice.height), solution, others)
     problem, solution = _with_dispersion_held(nominal.family, problem, solution)
     rival = rival._replace(theta=rival.theta[:, : len(problem.names)])
     if np.ptp(problem.gamma) == 0:
@@ -105,12 +105,21 @@ def other_rungs(result: Estimate, gamma: np.ndarray) -> Rungs:
     return _with_dispersion_held(result.nominal, *ladder.fit(problem, start))
 
 
-def _rival(problem: Problem, chosen: Solution, second: np.ndarray) -> tuple[Solution, np.ndarray]:
-    """Another minimum of the chosen rung's score when no row is deleted, and its share."""
+def _rival(
+    problem: Problem, chosen: Solution, others: list[np.ndarray | None]
+) -> tuple[Solution, np.ndarray]:
+    """Another minimum of the chosen rung's score when no row is deleted, and its share.
+
+    It is the first that any of the ``others`` starts leads to.
+    """
     sample = thinned(problem, SUBSAMPLE)
     own = minimise(sample, chosen.theta)
-    rival = minimise(sample, dispersion.with_shape(sample, second))
-    drop_duplicates(sample, own, rival)
+    rival = Solution(own.theta.copy(), own.total.copy(), np.full(len(own.total), Status.FAILED))
+    for start in others:
+        if start is not None and not rival.found.all():
+            found = minimise(sample, dispersion.with_shape(sample, start))
+            drop_duplicates(sample, own, found)
+            rival.put(~rival.found, found.take(~rival.found))
     if sample.n < problem.n and rival.found.any():
         own = minimise(problem, chosen.theta)
         _on_all_rows(problem, own, rival)

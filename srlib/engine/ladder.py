@@ -20,12 +20,13 @@ from srlib.engine.problem import Problem
 from srlib.engine.solver import Solution, Status, minimise
 
 SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
-ALPHA_PER_ROW = 0.07  # times the rows per coefficient; past it, chance fits attract the score
+_ALPHA_PER_ROW = 0.07
 # Covariate weights apply in full from this height. Even a twentieth of its weight lets a far-out
 # group carry a fit, so they must come in as soon as the bottom rung is left.
 _WEIGHTED_FROM = 0.04
-_KEPT, _DELETED = 4.0, 5.5  # quantile residuals
-REMOTE = (_KEPT + _DELETED) / 2
+_RULED_OUT, _DOUBTED = (4.0, 5.5), (3.5, 5.5)  # quantile residuals
+_IGNORED = (0.05, 0.005)  # Tsallis weights; deleting a row that still pulls could tip the fit
+REMOTE = np.mean(_RULED_OUT)
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
 _PASSES = 8
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
@@ -59,7 +60,7 @@ class Ladder:
 
         In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.
         """
-        small, most = thinned(problem, 600), ALPHA_PER_ROW * problem.n / max(problem.p, 1)
+        small, most = thinned(problem, 600), largest_alpha(problem)
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
         bottom = np.minimum(first, most)
         # A trimmed start can be far sharper than the fit, whose efficiency is what matters.
@@ -68,7 +69,7 @@ class Ladder:
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
             bottom = np.minimum(bottom, most)
-        top = np.clip(first / efficiency.NORMAL_ALPHA, bottom, max(most, bottom.max()))
+        top = np.clip(first / efficiency.NORMAL_ALPHA, bottom, most)
         weights = None
         if problem.design and problem.p and problem.model.predictor:
             sample = thinned(problem, SUBSAMPLE).design
@@ -143,8 +144,17 @@ class Ladder:
         return rungs
 
 
+def largest_alpha(problem: Problem) -> np.ndarray:
+    """The alpha (batch,) past which chance fits attract the score; binary rows count by events."""
+    rows = np.full(len(problem.x), problem.n)
+    if problem.is_binary and problem.p:
+        events = problem.x.sum(axis=1)
+        rows = np.maximum(np.minimum(events, rows - events), 1)
+    return _ALPHA_PER_ROW * rows / max(problem.p, 1)
+
+
 def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
-    """Taper to nothing the weights of rows that the model at ``theta`` all but rules out.
+    """Taper to nothing the weights of rows that the model rules out and the score ignores.
 
     Such a row has no pull on a Tsallis estimate. But it still pays the score's integral, which
     inflates a scale, and it would count as information.
@@ -152,17 +162,34 @@ def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
     if any(term.blocks for term in problem.loss.terms):
         return problem
     fall = np.nan_to_num(problem.falls(theta), nan=0.0)
-    doubtful = (fall > _SCREEN[0]) & (fall < _SCREEN[1])
-    kept = 1.0 * (fall < _SCREEN[1])
+    pulls = taper((problem.gamma[:, None] - 1) * fall, *-np.log(_IGNORED))
+    kept = 1 - (1 - pulls) * (1 - _plausible(problem, theta, fall * (pulls < 1), _RULED_OUT))
+    return problem if kept.min() == 1 else replace(problem, weights=problem.weighted(kept))
+
+
+def without_outliers(problem: Problem, theta: np.ndarray) -> Problem:
+    """Taper the weights of the rows that the model rules out, whatever their pull."""
+    if any(term.blocks for term in problem.loss.terms):
+        return problem
+    kept = _plausible(problem, theta, np.nan_to_num(problem.falls(theta), nan=0.0), _DOUBTED)
+    return replace(
+        problem, weights=kept if problem.weights is None else np.minimum(problem.weights, kept)
+    )
+
+
+def _plausible(
+    problem: Problem, theta: np.ndarray, fall: np.ndarray, span: tuple[float, float]
+) -> np.ndarray:
+    """From 1 to 0 as the size of each row's quantile residual crosses ``span``."""
+    doubtful, kept = (fall > _SCREEN[0]) & (fall < _SCREEN[1]), 1.0 * (fall < _SCREEN[1])
     if doubtful.any() and problem.model.dim:  # twice the fall is a chi-square in a normal model
-        tail = residuals.chi_square_score(2 * fall[doubtful], problem.model.dim)
-        kept[doubtful] = taper(tail, _KEPT, _DELETED)
+        kept[doubtful] = taper(
+            residuals.chi_square_score(2 * fall[doubtful], problem.model.dim), *span
+        )
     elif doubtful.any():
         distance = np.abs(residuals.nearest_zero(residuals.scores_at(problem, theta, doubtful)))
-        kept[doubtful] = taper(np.nan_to_num(distance), _KEPT, _DELETED)
-    if kept.min() == 1:
-        return problem
-    return replace(problem, weights=problem.weighted(kept))
+        kept[doubtful] = taper(np.nan_to_num(distance), *span)
+    return kept
 
 
 def _pruned(problem: Problem, solution: Solution, used: Problem | None = None) -> Rungs:
@@ -199,5 +226,5 @@ def critical_value(problem: Problem, top: np.ndarray) -> np.ndarray:
     n, k = problem.count, len(problem.names)
     if problem.is_binary:  # no scale can shrink, and every rung loses less
         return chdtri(k, 0.01) / k * 0.3 + 0 * top
-    strain = top * max(problem.p, 1) / n / ALPHA_PER_ROW
+    strain = top * max(problem.p, 1) / n / _ALPHA_PER_ROW
     return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 2400 / n**2))

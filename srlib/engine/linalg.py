@@ -64,6 +64,23 @@ def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     return (vectors * values[..., None, :] ** exponent) @ np.swapaxes(vectors, -1, -2)
 
 
+def joint_axes(matrix: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values d and columns E with E'(metric)E = I and E'(matrix)E = diag(d); NaN if none exist."""
+    usable = np.isfinite(matrix + inverse(metric)).all(axis=(1, 2), keepdims=True)
+    matrix, metric = (np.where(usable, m, np.eye(m.shape[-1])) for m in (matrix, metric))
+    unit, scale = equilibrate(metric)
+    whiten = power(unit, -0.5) / scale[..., None]
+    values, vectors = np.linalg.eigh(whiten.mT @ matrix @ whiten)
+    return np.where(usable[..., 0], values, np.nan), np.where(usable, whiten @ vectors, np.nan)
+
+
+def at_least(matrix: np.ndarray, metric: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Raise ``matrix`` to ``share`` (batch, 1) of ``metric`` in the directions where it is less."""
+    values, axes = joint_axes(matrix, metric)
+    back = metric @ axes
+    return matrix + (back * np.maximum(share - values, 0)[:, None]) @ back.mT
+
+
 def transformed(tensor: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Sum every index of ``tensor`` against the first index of ``matrix``."""
     for _ in range(tensor.ndim):

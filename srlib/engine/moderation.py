@@ -18,13 +18,13 @@ import numpy as np
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.covariates import taper
-from srlib.engine.ladder import with_deletions
+from srlib.engine.ladder import without_outliers
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 
-_LOWEST = (
-    -3.0
-)  # residuals that happen to tie give l = -inf, which is no stronger evidence than this
+# A few residuals are often all small by chance, so l below this counts as no stronger evidence.
+_LOWEST = -1.0
+_FLATTEST = 0.6
 _FEW_ROWS = (0.02, 0.08)  # s², as for a slope on 200 rows and on 50
 _ROWS = 100  # enough to average a property of the rows' distributions
 
@@ -55,8 +55,17 @@ class Moderation:
 
     @cached_property
     def corrected(self) -> leverage.Corrected:
-        """The data's K and J, corrected for leverage."""
-        return leverage.corrected(self.problem, self.theta, None)
+        """The data's K and J, corrected for leverage.
+
+        A bounded score's curvature falls to zero where a minimum is about to vanish, and the
+        sandwich would explode. So in small samples it is held to a share of the model's.
+        """
+        problem, found = self.problem, leverage.corrected(self.problem, self.theta, None)
+        if not problem.loss.bounded:
+            return found
+        least = _FLATTEST / (1 + problem.count[:, None] / (100 * len(problem.names)))
+        K = linalg.at_least(found.sandwich.K, self.expected.K, least)
+        return found._replace(sandwich=moments.Sandwich(K, found.sandwich.J))
 
     @cached_property
     def spare(self) -> np.ndarray:
@@ -94,9 +103,7 @@ class Moderation:
     @cached_property
     def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
         """The log score's corrected variance and its model's, on the rows that are not remote."""
-        problem = self.problem
-        if problem.weights is None:
-            problem = with_deletions(problem, self.theta)
+        problem = without_outliers(self.problem, self.theta)
         problem = problem.scored_by(problem.score.with_gamma(1.0))
         model = moments.expected(problem, self.restored)
         J = leverage.corrected(problem, self.restored, None).sandwich.J
@@ -174,11 +181,7 @@ class Moderation:
         """
         p = self.problem.p
         model, data = (contrasts.mT @ V[:, :p, :p] @ contrasts for V in (self.model, self._data))
-        usable = np.isfinite(model + data).all(axis=(1, 2), keepdims=True)
-        model, data = (np.where(usable, V, np.eye(V.shape[-1])) for V in (model, data))
-        unit, scale = linalg.equilibrate(model)
-        whiten = linalg.power(unit, -0.5) / scale[..., None]
-        return contrasts @ whiten @ np.linalg.eigh(whiten.mT @ data @ whiten)[1]
+        return contrasts @ linalg.joint_axes(data, model)[1]
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, Moderated]:

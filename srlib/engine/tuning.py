@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import dispersion, leverage, moments
-from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, Rungs, critical_value, with_deletions
+from srlib.engine.ladder import Ladder, Rungs, critical_value, largest_alpha, with_deletions
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
 
@@ -20,13 +20,15 @@ class Choice(NamedTuple):
     """For each sample: the chosen ``alpha`` and ``height``, and the minimum there.
 
     ``disagreement`` is Lepski's statistic at the bottom rung over its critical value. It is NaN
-    if that rung has no regular minimum, or was not compared.
+    if that rung has no regular minimum, or was not compared. ``highest`` is the minimum on the
+    highest rung that has one.
     """
 
     alpha: np.ndarray
     height: np.ndarray
     theta: np.ndarray
     disagreement: np.ndarray
+    highest: np.ndarray | None = None
 
 
 class _Path(NamedTuple):
@@ -115,11 +117,12 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
         moved[which] = trial.solution.theta
         # The minimum may vanish between two rungs, and the search then ends at another one.
         distance = _distance(path, moved[:, None, : path.compared.shape[2]])[:, 0]
-        near = (distance * (rungs <= last[:, None])).max(axis=1) < 2 * critical
+        near = (distance * (rungs <= last[:, None])).max(axis=1) < 1.2 * critical
         holds = which[near[which] & trial.solution.found]
         theta[holds], height[holds] = moved[holds], between[holds]
     disagreement = np.where(regular[:, -1], excess[:, -1] ** 2, np.nan)
-    return Choice(ladder.alpha_at(height), height, theta, disagreement)
+    highest = path.theta[each, regular.argmax(axis=1)]
+    return Choice(ladder.alpha_at(height), height, theta, disagreement, highest)
 
 
 def lowest_rung(ladder: Ladder) -> Choice:
@@ -139,8 +142,8 @@ def by_squared_error(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     units do not matter. No row is deleted here, so that gamma itself must answer for outliers.
     """
     size, each = len(ladder.start), np.arange(len(ladder.start))
-    most = max(ALPHA_PER_ROW * ladder.problem.n / max(ladder.problem.p, 1), _CANDIDATES[-1])
-    alpha = np.tile(_CANDIDATES[most >= _CANDIDATES], (size, 1))
+    alpha = np.minimum(_CANDIDATES, largest_alpha(ladder.problem)[:, None])
+    alpha = alpha[:, np.r_[True, np.diff(alpha).any(axis=0)]]
     height = ladder.height_at(alpha.T).T
     path = _path(ladder, alpha, height, groups, deleting=False)
     chosen = np.isfinite(path.compared).all(axis=2).argmax(axis=1)

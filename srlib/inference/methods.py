@@ -39,7 +39,8 @@ def check_method(method: str, problem: Problem, information: str) -> None:
     if method in NEED_MODEL and information not in (*MODELLED, "auto"):
         raise InferenceError(
             f"method={method!r} assumes that the model is right, and the {information} information "
-            'does not. Use method="auto", or fit without groups and with the default information.'
+            'does not. Use method="auto", or, if the rows are independent, fit with '
+            'information="expected" or the default.'
         )
 
 

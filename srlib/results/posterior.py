@@ -193,15 +193,15 @@ class Posterior(Summarised):
             alone = target.taper and len(target.taper.modes) == 1
             held = "describes the estimate's alone" if alone else "is free to hold both"
             notes.append(f"The score has two competing minima, and this posterior {held}.")
-        if (self.spread != 1).any():
-            simulated = target.calibration.name == "bootstrap"
-            how = "by simulation" if simulated else "to the confidence intervals"
+        if target.calibration.name == "bootstrap":
             factors = [f"{name} {value:.2f}" for name, value in self.spread.iloc[:8].items()]
             more = " and so on" * (len(self._names) > 8)
             notes.append(
-                f"The spread was tuned {how}, by factors of {', '.join(factors)}{more}. Any "
-                "reference prior is stretched with it."
+                f"The spread was tuned by simulation, by factors of {', '.join(factors)}{more}. "
+                "Any reference prior is stretched with it."
             )
+        elif (self.spread != 1).any():
+            notes.append("The spread was tuned to that of the confidence intervals.")
         if angles := [name for name, d in zip(self._names, domains, strict=True) if d.period]:
             notes.append(
                 f"Angles ({listing(angles)}) have their mean direction as mean, and their sd is "

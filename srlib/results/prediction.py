@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 
 from srlib.engine import residuals
 from srlib.engine.fitted import Fitted
-from srlib.engine.ladder import SUBSAMPLE, with_deletions
+from srlib.engine.ladder import SUBSAMPLE, without_outliers
 from srlib.engine.ordering import thinned
 from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
@@ -92,7 +92,7 @@ class Predictor:
             return normal
         problem = replace(thinned(fitted.problem, SUBSAMPLE), weights=None)
         theta = problem.from_named(fitted.restored[None])
-        problem = with_deletions(problem, theta) if problem.loss.bounded else problem
+        problem = without_outliers(problem, theta) if problem.loss.bounded else problem
         moments = residuals.first_moments(residuals.normal_scores(problem, theta))
         mean, square = (problem.weighted(each).sum() / problem.count[0] for each in moments)
         spare = max(1 - problem.p / fitted.problem.count[0], 1 / problem.n)

@@ -87,13 +87,16 @@ def _gamma(fitted: Fitted) -> str | None:
     efficient, disagreement = f"{1 + ladder.bottom[0]:.4f}", choice.disagreement[0]
     if choice.alpha[0] < ladder.bottom[0]:
         return f"The score has no regular minimum at gamma = {efficient}, so a lower one serves."
-    if not choice.alpha[0] > ladder.bottom[0]:
-        return None
+    if not choice.height[0] > 0:
+        close = f"A more robust fit is a rival to this one: they disagree by {disagreement:.1f} of "
+        return close + "what chance allows." if disagreement > 0.5 else None
+    raised = choice.alpha[0] > ladder.bottom[0]
+    done = f"Gamma was raised from {efficient}" if raised else "The efficient fit was left"
     if not disagreement > 1:
-        return f"Gamma was raised from {efficient}, at or near which no minimum holds."
+        return f"{done}, at or near which no minimum holds."
     return (
-        f"Gamma was raised from {efficient}: the fit there disagrees with a more robust one, by "
-        f"{disagreement:,.1f} times what chance allows."
+        f"{done}: that rival fit disagrees with a more robust one, by {disagreement:,.1f} times "
+        "what chance allows."
     )
 
 
@@ -138,14 +141,12 @@ def _rival(fitted: Fitted) -> str | None:
     estimate = fitted.estimate
     if not estimate.rival.found[0]:
         return None
-    own, other = ("high-breakdown start", "likelihood's fit")
-    if estimate.asked is not None:
-        own, other = "start that was given", own
-    elif not fitted.model.normalised:
-        other = "least-squares start"
-    routes = f"It is reached from the {other}, and the estimate from the {own}."
     if competes(fitted):
-        return f"The score has a competing minimum, shown as the rival. {routes}"
+        start = "high-breakdown start" if estimate.asked is None else "start that was given"
+        return (
+            "The score has a competing minimum, shown as the rival. The estimate is the minimum "
+            f"that is reached from the {start}."
+        )
     return "The score has a rival minimum, with under 2% of the mass about the two: see rivals."
 
 

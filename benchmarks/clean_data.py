@@ -25,7 +25,7 @@ FAMILIES = {  # the model, the intercept, and how to draw from the linear predic
     "normal": (sr.Normal(), 0, lambda rng, eta: rng.normal(eta)),
     "gamma": (sr.Gamma(), 0, lambda rng, eta: rng.gamma(3, np.exp(eta) / 3)),
     "poisson": (sr.Poisson(), 1.5, lambda rng, eta: rng.poisson(np.exp(eta))),
-    "negative binomial": (sr.Poisson(), 2, lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2))),
+    "negative binomial": (sr.Poisson(), 2, lambda rng, eta: rng.negative_binomial(2, expit(-eta))),
     "binomial": (sr.Binomial(10), 0, lambda rng, eta: rng.binomial(10, expit(eta))),
     "logistic": (sr.Binomial(), 0, lambda rng, eta: rng.binomial(1, expit(eta))),
     "rare events": (sr.Binomial(), -4, lambda rng, eta: rng.binomial(1, expit(eta))),
@@ -59,7 +59,7 @@ def study(family, n, p, rng):
 def for_the_book(table):
     table = table.set_index(["family", "n", "coefficients"])
     shown = table[["efficiency", "length"]].map("{:.2f}".format)
-    shown.insert(0, "% raised", percent(table["raised"]))
+    shown.insert(0, "Raised, %", percent(table["raised"]))
     return shown.rename(columns=str.capitalize).rename_axis(["Model", "n", "Coefficients"])
 
 

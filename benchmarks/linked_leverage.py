@@ -19,7 +19,7 @@ FAMILIES = {  # the model, the coefficients, and how to draw from the linear pre
     "binomial": (sr.Binomial(10), (0, 1, 0.5), lambda rng, eta: rng.binomial(10, expit(eta))),
     "poisson": (sr.Poisson(), (0.5, 0.5, 0.3), lambda rng, eta: rng.poisson(np.exp(eta))),
     "gamma": (sr.Gamma(), (0, 0.5, 0.3), lambda rng, eta: rng.gamma(3, np.exp(eta) / 3)),
-    "exponential": (sr.Exponential(), (0, 0.5, 0.3), lambda rng, eta: rng.exponential(np.exp(-eta))),
+    "exponential": (sr.Exponential(), (0, 0.5, 0.3), lambda rng, eta: rng.gamma(1, np.exp(-eta))),
 }  # fmt: skip
 CELLS = list(product(FAMILIES, (100, 200), (0.3, 1.0)))
 

@@ -59,7 +59,7 @@ def for_the_book(table):
     )
     ratio = ratio.map("{:.2f}".format).add_prefix("Error ratio, n = ")
     both = ratio.join(coverage.map(lambda c: f"{100 * c:.0f}").add_prefix("Coverage, n = "))
-    return both.rename_axis(["Outliers in", "% of rows", "sd away"])
+    return both.rename_axis(["Outliers in", "Rows, %", "sd away"])
 
 
 if __name__ == "__main__":

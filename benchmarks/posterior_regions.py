@@ -63,9 +63,9 @@ def move_on_tripling(post):
     edges = np.sort(np.vstack([middle + scale * np.sinh(steps), inner]), axis=0).T
     grid = np.stack(np.meshgrid(*(edges[:, 1:] + edges[:, :-1]) / 2, indexing="ij"), axis=-1)
     theta = chart.from_line(grid.reshape(-1, len(middle)))
-    height = np.nan_to_num(
-        kernel.log_kernel(theta) + prior.in_parameters(problem, theta), nan=-np.inf
-    )
+    taper = post._target.taper
+    height = taper.log_kernel(kernel, theta) if taper else kernel.log_kernel(theta)
+    height = np.nan_to_num(height + prior.in_parameters(problem, theta), nan=-np.inf)
     volume = np.prod(np.meshgrid(*np.diff(edges), indexing="ij"), axis=0) * chart.slope(grid).prod(
         -1
     )

@@ -20,7 +20,8 @@ from srlib.bayes.preparation import weighted_draws
 
 BLOCK, SLOPE = 50, 0.5
 DESIGNS = 40
-WHOLE_FITS = 8  # of each block, these also get a posterior and predictions
+SHORT = {"interval": "CI", "posterior": "Post.", "prediction": "Pred."}
+WHOLE_FITS = 10  # of each block, these also get a posterior and predictions
 
 
 class Setting(NamedTuple):
@@ -102,7 +103,7 @@ def study(label, n, rng):
     setting, hits, whole = SETTINGS[label], [], []
     groups = setting.group_size and np.arange(n) // setting.group_size
     slow = (setting.model.support.whole and not setting.score) or setting.idle
-    for _ in range(DESIGNS // (2 if slow else 1)):
+    for _ in range(DESIGNS // (4 if slow else 1)):
         X = np.c_[np.ones(n), setting.covariate(rng, n), rng.normal(size=(n, setting.idle))]
         y = np.array([setting.draw(rng, X[:, 1]) for _ in range(BLOCK)])
         batch = Batch.of(setting.model, X, y, setting.score, groups=groups)
@@ -124,7 +125,7 @@ def study(label, n, rng):
 def for_the_book(table):
     shown = percent(table.set_index(["setting", "n"])[["interval", "posterior", "prediction"]])
     wide = shown.unstack(sort=False).sort_index(axis=1, level="n", sort_remaining=False)
-    wide.columns = [f"{kind.capitalize()}, n = {n}" for kind, n in wide.columns]
+    wide.columns = [f"{SHORT[kind]} {n}" for kind, n in wide.columns]
     return wide.fillna("–").rename_axis("Setting")
 
 

@@ -100,7 +100,7 @@ def test_many_dummies_beside_continuous_covariates_keep_the_fit_robust():
 )
 def test_awkward_samples_get_the_regular_minimum(x, near):
     fit = sr.fit(sr.Normal(), x)
-    gamma = fit.score.gamma
+    gamma, x = fit.score.gamma, np.asarray(x)[fit.weights > 0]
 
     def total(theta):
         area = (2 * np.pi * theta[1] ** 2) ** ((1 - gamma) / 2) / np.sqrt(gamma)

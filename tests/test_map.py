@@ -95,6 +95,8 @@ def test_every_option_runs(option, value):
     fit = sr.fit(sr.Exponential(), x, score=sr.LogScore(), information="expected")
     if option == "method":
         limits = fit.conf_int(method=value)
+    elif option == "information":
+        limits = sr.fit(sr.Exponential(), x, score=sr.LogScore(), information=value).conf_int()
     else:
         limits = fit.posterior(**{option: value}, ess=200, rng=1).interval()
     assert limits.loc["rate", "lower"] < 1 / x.mean() < limits.loc["rate", "upper"]

@@ -124,8 +124,8 @@ def with_t_tails(fitted: Fitted) -> Fitted:
 def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
-    Each parameter that is not a coefficient takes the limits of r_S, or of r_adj where that has
-    none. The coefficients share one factor, which takes back what an unknown scale adds to their
+    Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
+    is not to be trusted; or failing those, r_adj's. The coefficients share one factor, which takes back what an unknown scale adds to their
     tails, since `with_t_tails` has counted that already.
     """
     assert fitted.moderation
@@ -138,8 +138,10 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
         errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T))
         goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
     fits, left = Fits.single(fitted), np.arange(p, k)
-    accurate = not (problem.model.support.whole or fitted.at_boundary or p * p > problem.n)
-    for method in ("skew", "adjusted")[not accurate :]:
+    accurate = not (
+        (problem.model.support.whole and k == 1) or fitted.at_boundary or p * p > problem.n
+    )
+    for method in ("skew" if accurate else "auto", "adjusted"):
         if left.size:
             ends = limits(fits, left, 2 * TAILS[0], method, fixed_stream())[0].T
             centre, chart = fits.centre[0, left], problem.chart

@@ -6,6 +6,8 @@ gamma, because no count is impossible enough to be set aside.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import chdtr, chdtri
 
@@ -20,24 +22,26 @@ def taper(value: np.ndarray, full: float, none: float) -> np.ndarray:
     return 1 - t * t * (3 - 2 * t)
 
 
+def standardiser(sample: Design) -> Callable[[Design], np.ndarray]:
+    """A function that gives a design's continuous columns, in the quartile ranges of ``sample``."""
+    X = sample.columns()
+    low, middle, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
+    varied = np.minimum(middle - low, high - middle) > 1e-9 * np.abs(X).max(axis=0)
+    varied &= ~sample.discrete & ~_masked_copies(X)
+    return lambda design: (design.columns()[:, varied] - middle[varied]) / (high - low)[varied]
+
+
 def covariate_weights(design: Design, sample: Design) -> np.ndarray:
     """Taper the robust distance of the continuous columns, from χ²(0.975) to χ²(0.999).
 
     Their centre and spread are found in a ``sample`` of the rows, by concentration steps towards
     the minimum covariance determinant (Rousseeuw and Van Driessen 1999) and then by reweighting.
     """
-    X = sample.columns()
-    low, middle, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
-    varied = np.minimum(middle - low, high - middle) > 1e-9 * np.abs(X).max(axis=0)
-    varied &= ~sample.discrete & ~_masked_copies(X)
-    n, q = len(X), int(varied.sum())
+    standardised = standardiser(sample)
+    n, q = (z := standardised(sample)).shape
     if not 0 < 3 * q < n:
         return np.ones(len(design.matrix))
-
-    def standardised(columns: np.ndarray) -> np.ndarray:
-        return (columns[:, varied] - middle[varied]) / (high - low)[varied]
-
-    z, half = standardised(X), (n + q + 1) // 2 + n // 10
+    half = (n + q + 1) // 2 + n // 10
     distance = (z**2).sum(axis=1)
     for _ in range(5):
         distance = _distances(z, z[distance <= np.sort(distance)[half - 1] * (1 + 1e-9)])
@@ -47,7 +51,7 @@ def covariate_weights(design: Design, sample: Design) -> np.ndarray:
     for _ in range(3):
         core = z[distance <= cut]
         distance = _distances(z, core) * shrinkage
-    distance = _distances(standardised(design.columns()), core) * shrinkage
+    distance = _distances(standardised(design), core) * shrinkage
     return np.maximum(taper(distance, chdtri(q, 0.025), chdtri(q, 0.001)), _LEAST)
 
 

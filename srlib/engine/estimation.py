@@ -101,8 +101,10 @@ def other_rungs(result: Estimate, gamma: np.ndarray) -> Rungs:
     ladder, chosen = result.ladder.take(np.zeros(len(gamma), dtype=int)), result.choice
     same = np.isclose(gamma - 1, chosen.alpha)
     problem = ladder.scored(gamma - 1, np.where(same, chosen.height, ladder.height_at(gamma - 1)))
-    start = np.where(same[:, None], chosen.theta, ladder.approximate(problem).solution.theta)
-    return _with_dispersion_held(result.nominal, *ladder.fit(problem, start))
+    first = ladder.approximate(problem).solution
+    rungs = ladder.fit(problem, np.where(same[:, None], chosen.theta, first.theta))
+    rungs.solution.status[~(same | first.found)] = Status.FAILED
+    return _with_dispersion_held(result.nominal, *rungs)
 
 
 def _rival(

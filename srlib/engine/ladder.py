@@ -29,6 +29,7 @@ _IGNORED = (0.05, 0.005)  # Tsallis weights; deleting a row that still pulls cou
 REMOTE = np.mean(_RULED_OUT)
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
 _PASSES = 8
+_SPAN = 7.0  # alpha at the top over alpha at the bottom
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
 
@@ -58,7 +59,7 @@ class Ladder:
     def of(cls, problem: Problem, start: np.ndarray) -> Ladder:
         """Span the rungs by their efficiency, as far as the rows per coefficient allow.
 
-        In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.
+        In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.57.
         """
         small, most = thinned(problem, 600), largest_alpha(problem)
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
@@ -69,7 +70,9 @@ class Ladder:
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
             bottom = np.minimum(bottom, most)
-        top = np.clip(first / efficiency.NORMAL_ALPHA, bottom, most)
+        top = np.clip(
+            _SPAN * first, bottom, np.minimum(most, 1) if problem.model.support.whole else most
+        )
         weights = None
         if problem.design and problem.p and problem.model.predictor:
             sample = thinned(problem, SUBSAMPLE).design
@@ -82,6 +85,11 @@ class Ladder:
         """Some samples, or one several times."""
         parts = (part[which] for part in (self.start, self.bottom, self.top, self.step))
         return Ladder(self.problem.take(which), *parts, self.covariates)  # type: ignore[call-arg,arg-type]
+
+    def rows(self, rows: np.ndarray) -> Ladder:
+        """The same rungs, for some rows of every sample."""
+        covariates = None if self.covariates is None else self.covariates[rows]
+        return replace(self, problem=self.problem.rows(rows), covariates=covariates)
 
     def alpha_at(self, height: np.ndarray) -> np.ndarray:
         """Each sample's alpha at its ``height``."""
@@ -105,7 +113,7 @@ class Ladder:
     def fit(self, problem: Problem, start: np.ndarray) -> Rungs:
         """Minimise a `scored` problem on all its rows, from a ``start`` that is near already."""
         first = with_deletions(problem, start)
-        return self._without_collapses(_pruned(problem, minimise(first, start), first))
+        return _pruned(problem, minimise(first, start), first)
 
     @np.errstate(all="ignore")
     def approximate(self, problem: Problem, *, deleting: bool = True) -> Rungs:
@@ -129,7 +137,8 @@ class Ladder:
         """Fail the minima that are on their way to an exact fit of a few rows.
 
         Their density is higher than the rounding of the data allows; or, above the bottom rung,
-        far higher than that of the high-breakdown start.
+        far higher than that of the high-breakdown start. With many rows for each coefficient, that
+        is more likely the start's fault.
         """
         problem, solution = rungs
         if problem.model.support.whole or problem.model.dim:
@@ -139,7 +148,8 @@ class Ladder:
             np.median(some.loss.log_peak(some.centred_values(theta)), axis=1)
             for theta in (solution.theta, self.start)
         )
-        sharp = (peak > first + np.log(_SHARPEST)) & (problem.gamma - 1 > self.bottom * (1 + 1e-9))
+        most = max(_SHARPEST, self.problem.n / max(problem.p, 1) / 2)
+        sharp = (peak > first + np.log(most)) & (problem.gamma - 1 > self.bottom * (1 + 1e-9))
         solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
         return rungs
 
@@ -161,9 +171,12 @@ def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
     """
     if any(term.blocks for term in problem.loss.terms):
         return problem
-    fall = np.nan_to_num(problem.falls(theta), nan=0.0)
-    pulls = taper((problem.gamma[:, None] - 1) * fall, *-np.log(_IGNORED))
-    kept = 1 - (1 - pulls) * (1 - _plausible(problem, theta, fall * (pulls < 1), _RULED_OUT))
+    fall = problem.falls(theta)
+    size = (problem.gamma[:, None] - 1) * fall
+    if not (faint := size > -np.log(_IGNORED[0])).any():
+        return problem
+    kept, pulls = np.ones(fall.shape), taper(size[faint], *-np.log(_IGNORED))
+    kept[faint] = 1 - (1 - pulls) * (1 - _plausible(problem, theta, fall, faint, _RULED_OUT))
     return problem if kept.min() == 1 else replace(problem, weights=problem.weighted(kept))
 
 
@@ -171,24 +184,32 @@ def without_outliers(problem: Problem, theta: np.ndarray) -> Problem:
     """Taper the weights of the rows that the model rules out, whatever their pull."""
     if any(term.blocks for term in problem.loss.terms):
         return problem
-    kept = _plausible(problem, theta, np.nan_to_num(problem.falls(theta), nan=0.0), _DOUBTED)
-    return replace(
-        problem, weights=kept if problem.weights is None else np.minimum(problem.weights, kept)
-    )
+    fall = np.nan_to_num(problem.falls(theta), nan=0.0)
+    kept = _plausible(problem, theta, fall, fall > -np.inf, _DOUBTED).reshape(fall.shape)
+    return replace(problem, weights=np.minimum(_weights(problem, kept.shape), kept))
 
 
 def _plausible(
-    problem: Problem, theta: np.ndarray, fall: np.ndarray, span: tuple[float, float]
+    problem: Problem,
+    theta: np.ndarray,
+    fall: np.ndarray,
+    where: np.ndarray,
+    span: tuple[float, float],
 ) -> np.ndarray:
-    """From 1 to 0 as the size of each row's quantile residual crosses ``span``."""
+    """For the rows ``where``: from 1 to 0 as the size of the quantile residual crosses ``span``."""
+    fall = fall[where]
     doubtful, kept = (fall > _SCREEN[0]) & (fall < _SCREEN[1]), 1.0 * (fall < _SCREEN[1])
-    if doubtful.any() and problem.model.dim:  # twice the fall is a chi-square in a normal model
-        kept[doubtful] = taper(
-            residuals.chi_square_score(2 * fall[doubtful], problem.model.dim), *span
-        )
-    elif doubtful.any():
-        distance = np.abs(residuals.nearest_zero(residuals.scores_at(problem, theta, doubtful)))
-        kept[doubtful] = taper(np.nan_to_num(distance), *span)
+    if not doubtful.any():
+        return kept
+    if problem.model.dim:  # twice the fall is a chi-square in a normal model
+        distance = residuals.chi_square_score(2 * fall[doubtful], problem.model.dim)
+    else:
+        marked = where.copy()
+        marked[where] = doubtful
+        columns = np.flatnonzero(marked.any(axis=0))
+        scores = residuals.scores_at(problem.rows(columns), theta, marked[:, columns])
+        distance = np.abs(residuals.nearest_zero(scores))
+    kept[doubtful] = taper(np.nan_to_num(distance), *span)
     return kept
 
 
@@ -217,14 +238,20 @@ def _weights(problem: Problem, shape: tuple[int, int]) -> np.ndarray:
     return np.broadcast_to(1.0 if problem.weights is None else problem.weights, shape)
 
 
-def critical_value(problem: Problem, top: np.ndarray) -> np.ndarray:
+def critical_value(problem: Problem, alpha: np.ndarray) -> np.ndarray:
     """The disagreement between rungs that about 1% of clean samples exceed.
 
     In large samples two rungs differ by at most 0.4 of the upper one's variance. The second term,
     fitted to simulations, is for the chance fits that the top rung finds in small ones.
     """
-    n, k = problem.count, len(problem.names)
+    n, k = problem.count[:, None], len(problem.names)
     if problem.is_binary:  # no scale can shrink, and every rung loses less
-        return chdtri(k, 0.01) / k * 0.3 + 0 * top
-    strain = top * max(problem.p, 1) / n / _ALPHA_PER_ROW
-    return chdtri(k, 0.01) / k * (0.4 + strain**2 * (0.7 + 2400 / n**2))
+        return np.full(alpha.shape, chdtri(k, 0.01) / k * 0.3)
+    if problem.model.support.whole:  # a dispersion is as unsteady on the middle rungs as on the top
+        alpha = np.broadcast_to(alpha[:, :1], alpha.shape)
+    strain = alpha * max(problem.p, 1) / n / _ALPHA_PER_ROW
+    return (
+        chdtri(k, 0.01)
+        / k
+        * (0.4 * np.maximum(alpha, 1) + strain**2 * (0.7 + (2400 + 36 * problem.p**2) / n**2))
+    )

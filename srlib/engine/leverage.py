@@ -17,7 +17,7 @@ from srlib.engine.problem import Problem
 
 _FOLLOWED = 1 - 1e-6  # at this leverage nothing is left of a unit's residual
 _NEGLIGIBLE = 1e-3  # a group with less leverage than this is left as it is
-_INFLUENTIAL = 20_000  # rows; all the others add less than one over this to 1 / df
+_INFLUENTIAL = 5000  # rows that are corrected; the leverage of any other is about p / this at most
 _MAX_WORK = 2e9  # beyond it, the degrees of freedom ignore the correlation between residuals
 
 
@@ -77,70 +77,85 @@ class Corrected(NamedTuple):
 def corrected(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> Corrected:
     """Correct the sandwich at each row of ``theta``."""
     size, k = theta.shape
-    sums = group_sums(problem.row_gradients(theta), groups)
-    J, df = np.zeros((size, k, k)), np.empty((size, k))
-    influential = to_basis = np.zeros((size, 0, 0))
+    K, plain, curvature, squares = _in_one_pass(problem, theta)
+    weights, dispersion = _working_weights(problem, curvature, squares)
+    rows: slice | np.ndarray = slice(None)
+    most = max(_INFLUENTIAL, 20 * k)
+    if groups is None and problem.n > most:
+        pull = weights.max(axis=0) * problem.design.leverage if problem.design else squares[0]
+        rows = np.argpartition(pull, -most)[-most:]
+    part = problem.rows(rows)
+    sums = group_sums(part.row_gradients(theta), groups)
+    # The rows that are left out of ``part`` stay as they are.
+    J = plain - sums.mT @ sums if part.n < problem.n else np.zeros((size, k, k))
+    df, influential, to_basis = np.empty((size, k)), *np.zeros((2, size, 0, 0))
     for place in problem.places:
         if coefficients := bool(problem.design) and place is problem.places[0]:
+            assert problem.design
             if not problem.p:
                 continue
-            Z, root, dispersion = _weighted_design(problem, theta)
+            root = linalg.power(problem.design.gram(weights), 0.5)
+            Z = np.sqrt(weights[:, rows, None]) * problem.design.matrix[rows] @ np.linalg.inv(root)
         else:
-            Z = np.sqrt(problem.weighted(np.ones((1, problem.n))) / problem.count[:, None])
-            Z, root, dispersion = Z[..., None], np.ones((1, 1, 1)), np.zeros(1)
+            Z = np.sqrt(part.weighted(np.ones((1, part.n))) / problem.count[:, None])[..., None]
+            root = np.ones((1, 1, 1))
         undo = np.linalg.inv(root)
         contrasts = _unit(undo @ problem.back[place, place].T)
         if groups is None:
-            result, Z = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
+            result = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
         else:
             result = _adjust_groups(Z, sums[..., place] @ undo, contrasts, groups)
         if coefficients:
             influential, to_basis = Z, undo
         sums[..., place] = result.gradients @ root
         # Where a unit leaves no residual, the other rows' dispersion stands in for its own.
-        J[:, place, place] = dispersion[:, None, None] * root @ result.unseen @ root
+        J[:, place, place] += coefficients * dispersion[:, None, None] * root @ result.unseen @ root
         df[:, place] = 1 / result.variance
-    most = np.maximum(np.minimum(sums.shape[1] - 1, problem.count - problem.p), 1)
-    sandwich = moments.Sandwich(problem.totals(theta).hessian, J + sums.mT @ sums)
-    return Corrected(sandwich, np.clip(df, 1, most[:, None]), influential, to_basis)
+    units = problem.n if groups is None else sums.shape[1]
+    spare = np.maximum(np.minimum(units - 1, problem.count - problem.p), 1)
+    sandwich = moments.Sandwich(K, J + sums.mT @ sums)
+    return Corrected(sandwich, np.clip(df, 1, spare[:, None]), influential, to_basis)
 
 
 def _unit(contrasts: np.ndarray) -> np.ndarray:
     return contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
 
 
-def _weighted_design(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Orthonormal columns Z and a symmetric root, whose product is the weighted design."""
-    assert problem.design
-    rows, shape = problem.row_derivatives(theta, 2), (len(theta), problem.n)
-    squares, curvature = (np.broadcast_to(d, shape) for d in (rows[0,] ** 2, rows[0, 0]))
+def _in_one_pass(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, ...]:
+    """K and the plain J; and each row's curvature and squared gradient in its first variable."""
+    K, J = np.zeros((2, *theta.shape, theta.shape[1]))
+    curvature, squares = np.empty((2, len(theta), problem.n))
+    for strip in problem.strips(len(theta)):
+        part = problem.rows(strip)
+        rows = part.row_derivatives(theta, 2)
+        part.add_matrix(K, lambda a, b, rows=rows: rows[a, b])
+        part.add_matrix(J, lambda a, b, rows=rows: rows[a,] * rows[b,])
+        curvature[:, strip], squares[:, strip] = rows[0, 0], rows[0,] ** 2
+    return K, J, curvature, squares
+
+
+def _working_weights(
+    problem: Problem, curvature: np.ndarray, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's weight in the regression that defines its leverage; and the pooled dispersion."""
     dispersion = squares.sum(axis=1) / curvature.sum(axis=1)
     # A redescending score has no curvature at the rows that pull hardest, yet they do count.
     redescends = problem.loss.bounded | (curvature < 0).any(axis=1, keepdims=True)
-    weights = np.maximum(curvature, redescends * squares / (4 * dispersion[:, None]))
-    weights = np.maximum(weights, 1e-9 * weights.mean(axis=1, keepdims=True))
-    usable = np.isfinite(weights).all(axis=1, keepdims=True) & (weights > 0)
-    weights = np.where(usable, weights, 1.0)
-    root = linalg.power(problem.design.gram(weights), 0.5)
-    Z = np.sqrt(weights)[..., None] * problem.design.matrix @ np.linalg.inv(root)
-    return Z, root, dispersion * problem.count / np.maximum(problem.count - problem.p, 1)
+    weights = np.maximum(curvature, squares * (redescends / (4 * dispersion[:, None])))
+    floor = 1e-9 * weights.mean(axis=1, keepdims=True)
+    weights = np.where(np.isfinite(floor) & (floor > 0), np.maximum(weights, floor), 1.0)
+    return weights, dispersion * problem.count / np.maximum(problem.count - problem.p, 1)
 
 
 def _gain(leverage: np.ndarray) -> np.ndarray:
     return np.where(leverage < _FOLLOWED, (1 - leverage) ** -0.5, 0.0)
 
 
-def _adjust_rows(
-    Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray
-) -> tuple[_Adjusted, np.ndarray]:
-    """Also give the rows of ``Z`` that decide the degrees of freedom."""
+def _adjust_rows(Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray) -> _Adjusted:
     leverage = np.einsum("bij,bij->bi", Z, Z)[..., None]
     gain = _gain(leverage)
     alone = Z[:, (gain == 0).any(axis=(0, 2))] * (gain == 0)[:, (gain == 0).any(axis=(0, 2))]
-    most = max(_INFLUENTIAL, 20 * Z.shape[2])
-    if Z.shape[1] > most:
-        Z = np.take_along_axis(Z, np.argpartition(leverage, -most, axis=1)[:, -most:], axis=1)
-    return _Adjusted(gradients * gain, alone.mT @ alone, _row_noise(Z, contrasts)), Z
+    return _Adjusted(gradients * gain, alone.mT @ alone, _row_noise(Z, contrasts))
 
 
 def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:

@@ -18,13 +18,14 @@ import numpy as np
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.covariates import taper
-from srlib.engine.ladder import without_outliers
+from srlib.engine.ladder import with_deletions, without_outliers
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 
 # A few residuals are often all small by chance, so l below this counts as no stronger evidence.
 _LOWEST = -1.0
-_FLATTEST = 0.6
+_FLATTEST = 0.55
+_MANY_ROWS = np.log([10, 1000])  # for each parameter
 _FEW_ROWS = (0.02, 0.08)  # s², as for a slope on 200 rows and on 50
 _ROWS = 100  # enough to average a property of the rows' distributions
 
@@ -49,9 +50,17 @@ class Moderation:
     theta: np.ndarray
 
     @cached_property
+    def counted(self) -> Problem:
+        """The problem without the rows that a robust score ignores, which carry no information."""
+        problem = self.problem
+        if problem.loss.bounded and problem.weights is None:
+            return with_deletions(problem, self.theta)
+        return problem
+
+    @cached_property
     def expected(self) -> moments.Sandwich:
         """The model's K and J at the estimate."""
-        return moments.expected(self.problem, self.theta)
+        return moments.expected(self.counted, self.theta)
 
     @cached_property
     def corrected(self) -> leverage.Corrected:
@@ -61,16 +70,17 @@ class Moderation:
         sandwich would explode. So in small samples it is held to a share of the model's.
         """
         problem, found = self.problem, leverage.corrected(self.problem, self.theta, None)
-        if not problem.loss.bounded:
+        least = _FLATTEST * taper(np.log(problem.count[:, None] / len(problem.names)), *_MANY_ROWS)
+        if not (problem.loss.bounded and least.any()):
             return found
-        least = _FLATTEST / (1 + problem.count[:, None] / (100 * len(problem.names)))
-        K = linalg.at_least(found.sandwich.K, self.expected.K, least)
+        model = moments.expected(without_outliers(problem, self.theta), self.theta)
+        K = linalg.at_least(found.sandwich.K, model.K, least)
         return found._replace(sandwich=moments.Sandwich(K, found.sandwich.J))
 
     @cached_property
     def spare(self) -> np.ndarray:
         """The residual degrees of freedom, (batch, 1)."""
-        return np.maximum(self.problem.count - max(self.problem.p, 1), 1)[:, None]
+        return np.maximum(self.counted.count - max(self.problem.p, 1), 1)[:, None]
 
     @cached_property
     def restored(self) -> np.ndarray:
@@ -80,7 +90,7 @@ class Moderation:
     @cached_property
     def model(self) -> np.ndarray:
         """The model's variance with those degrees of freedom counted, (batch, k, k)."""
-        problem, V = self.problem, self.expected.V
+        problem, V = self.counted, self.expected.V
         if problem.p and problem.others:
             V = moments.expected(problem, self.restored).V
         short = np.arange(V.shape[-1]) >= problem.p
@@ -137,7 +147,7 @@ class Moderation:
     @cached_property
     def shared(self) -> Moderated:
         """Moderate each parameter that is not a coefficient."""
-        problem, data, expected = self.problem, self.corrected.sandwich, self.expected
+        problem, data, expected = self.counted, self.corrected.sandwich, self.expected
 
         def own(matrix: np.ndarray) -> np.ndarray:
             return np.einsum("bjj->bj", matrix)[:, problem.p :]

@@ -10,7 +10,7 @@ import numpy as np
 
 from srlib.derivatives import Derivatives
 from srlib.engine import linalg
-from srlib.engine.problem import Problem
+from srlib.engine.problem import CHUNK, Problem
 from srlib.errors import InferenceError
 from srlib.models.interpolation import at_each, flatten
 from srlib.models.model import Values
@@ -122,8 +122,16 @@ def expected(problem: Problem, theta: np.ndarray) -> Sandwich:
     steady = len(theta) > 1 and problem.size == 1 and (shared == shared[:1]).all()
     memory = problem.loss.panels["K and J", problem.variables] if steady and problem.p else None
     K, J = expect(problem, theta, 2, summarise, memory)
-    return Sandwich(
-        sum_over_rows(problem, problem.weighted(K)), sum_over_rows(problem, problem.weighted(J, 2))
+    return Sandwich(_weighted_sum(problem, K, 1), _weighted_sum(problem, J, 2))
+
+
+def _weighted_sum(problem: Problem, local: np.ndarray, power: int) -> np.ndarray:
+    if problem.weights is None or local.shape[1] > 1 or problem.n < CHUNK:
+        return sum_over_rows(problem, problem.weighted(local, power))
+    # Rows that are alike sum at no cost, so only the few with less than full weight are visited.
+    light = problem.reduced
+    return sum_over_rows(problem, local) + sum_over_rows(
+        light, light.weighted(local, power) - local
     )
 
 

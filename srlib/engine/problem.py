@@ -63,7 +63,7 @@ class Problem:
         arrays = (self.x, self.gamma, self.weights, *self.fixed.values())
         return max(len(array) for array in arrays if isinstance(array, np.ndarray))
 
-    @property
+    @cached_property
     def count(self) -> np.ndarray:
         """The number of rows that count in each sample, (batch,) or (1,)."""
         return np.full(1, float(self.n)) if self.weights is None else self.weights.sum(axis=1)
@@ -164,6 +164,12 @@ class Problem:
         x = self.x[:, rows]
         return replace(self, x=x, design=design, fixed=fixed, known=known, weights=weights)
 
+    @cached_property
+    def reduced(self) -> Problem:
+        """The rows that have less than full weight in any sample, and the first row."""
+        assert self.weights is not None
+        return self.rows(np.union1d(0, np.flatnonzero((self.weights < 1).any(axis=0))))
+
     def values(self, theta: np.ndarray) -> Values:
         """The model's own parameters, (batch, n) if the design drives them or else (batch, 1)."""
         values = self._shared_values(theta)
@@ -217,7 +223,7 @@ class Problem:
 
     def strips(self, size: int) -> list[slice]:
         """Split the rows, so that a batch of ``size`` in each piece fits the cache."""
-        height = max(4 * CHUNK // size, 1024)
+        height = max(CHUNK // size, 256)
         return [slice(top, top + height) for top in range(0, self.n, height)]
 
     def row_gradients(self, theta: np.ndarray) -> np.ndarray:

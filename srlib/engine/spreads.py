@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srlib.engine.covariates import taper
+from srlib.engine.covariates import standardiser, taper
+from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
 from srlib.models.dispersed import with_spread
 from srlib.models.gaussian import standard_rule
@@ -68,6 +69,28 @@ def _regressed(
     noise = np.maximum((size - fitted).std(axis=1, keepdims=True), _NULL_SD) / np.sqrt(n)
     base = _scale(mean + np.minimum(fitted, 0).mean(axis=1, keepdims=True))
     return Spreads(directions, centre, excess, mean, noise, base)
+
+
+@np.errstate(all="ignore")
+def fanning(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """The evidence (batch,), as a normal score, that residuals fan out along a covariate.
+
+    They must do so on both sides of the fit, which a group of bad leverage points does not.
+    """
+    problem = thinned(problem, 5000)
+    assert problem.design
+    X = np.clip(standardiser(problem.design)(problem.design), -1, 1)
+    if not X.size:
+        return np.zeros(len(theta))
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    residual = problem.x - problem.design.predictor(theta[:, : problem.p])
+    size = np.log(
+        np.clip(np.abs(residual) / np.median(np.abs(residual), axis=1)[:, None], 0.2, 2.5)
+    )
+    size = size / size.std(axis=1, keepdims=True) / np.sqrt(problem.n)
+    trend, lopsided = size @ X, (np.maximum(size, 0) * np.sign(residual)) @ X
+    evidence = (np.abs(trend) - np.abs(lopsided) / 2).max(axis=1)
+    return np.nan_to_num(evidence) - np.sqrt(2 * np.log(X.shape[1])) / 2
 
 
 @np.errstate(all="ignore")

@@ -7,13 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import dispersion, leverage, moments
+from srlib.engine.covariates import taper
 from srlib.engine.ladder import Ladder, Rungs, critical_value, largest_alpha, with_deletions
+from srlib.engine.ordering import thinning
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
+from srlib.engine.spreads import fanning
 
 HEIGHTS = np.linspace(1, 0, 5)
 _CANDIDATES = np.r_[np.arange(20, 0, -1) / 20, 0.01]  # of alpha; 0.01 stands for the log score
 _HALVINGS = 4
+_SCREEN_ROWS = 3000
+# A squared distance per row, as of a shift by a quarter of sigma or of a scale by a fifth. No model
+# fits a large sample exactly, and a smaller disagreement than this is no sign of outliers.
+_NEGLIGIBLE = 0.04
+_STRICTER = 3.0
+_FAN_EVIDENCE, _FAN_ALLOWANCE = (0.6, 1.6), 8.0
 
 
 class Choice(NamedTuple):
@@ -21,7 +30,7 @@ class Choice(NamedTuple):
 
     ``disagreement`` is Lepski's statistic at the bottom rung over its critical value. It is NaN
     if that rung has no regular minimum, or was not compared. ``highest`` is the minimum on the
-    highest rung that has one.
+    highest rung that has one, and ``jump`` the largest disagreement between neighbouring rungs.
     """
 
     alpha: np.ndarray
@@ -29,6 +38,7 @@ class Choice(NamedTuple):
     theta: np.ndarray
     disagreement: np.ndarray
     highest: np.ndarray | None = None
+    jump: np.ndarray | None = None
 
 
 class _Path(NamedTuple):
@@ -68,7 +78,10 @@ def _path(
     G = moments.expected(problem, compared).G
     _, _, gradient, hessian = problem.totals(compared)
     data = moments.Sandwich(hessian, leverage.variability(problem, compared, groups))
-    G /= np.fmax(np.einsum("bij,bji->b", G, data.V) / G.shape[-1], 1)[:, None, None]
+    effect = np.einsum("bij,bji->b", G, data.V) / G.shape[-1]
+    if groups is None and not problem.model.support.whole:  # this much is noise, or outliers' doing
+        effect /= 1 + 50 / problem.n
+    G /= np.fmax(effect, 1)[:, None, None]
     if flat.is_subsampled:  # one Newton step brings in all the rows
         compared = compared - (data.A @ gradient[..., None])[..., 0]
     regular &= np.isfinite(G).all(axis=2).all(axis=1, keepdims=True)
@@ -98,12 +111,47 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     The height is interpolated to where the disagreement crosses its critical value, so that it
     moves continuously with the data.
     """
+    if (rows := thinning(ladder.problem, _SCREEN_ROWS)) is not None:
+        # If these rows put the disagreement far below what is negligible, all the rows would too.
+        screened = _compared(
+            ladder.rows(rows), None if groups is None else _renumbered(groups[rows])
+        )
+        if (screened.disagreement < 0.25).all():
+            return screened
+    return _compared(ladder, groups)
+
+
+def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """The factor (batch, 1) by which residuals that fan out raise the critical value.
+
+    A higher rung then follows the narrow end alone, and disagrees though no row is wrong.
+    """
+    problem = ladder.problem
+    if problem.p < 2 or problem.driven != (problem.model.location,):
+        return np.ones((len(lowest), 1))
+    evidence = np.minimum(fanning(problem, lowest), fanning(problem, highest))
+    return _FAN_ALLOWANCE ** (1 - taper(evidence, *_FAN_EVIDENCE))[:, None]
+
+
+def _renumbered(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _compared(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     size, each = len(ladder.start), np.arange(len(ladder.start))
-    path = _path(ladder, ladder.alpha_at(HEIGHTS[:, None]).T, np.tile(HEIGHTS, (size, 1)), groups)
+    alpha = ladder.alpha_at(HEIGHTS[:, None]).T
+    path = _path(ladder, alpha, np.tile(HEIGHTS, (size, 1)), groups)
     regular, rungs = np.isfinite(path.compared).all(axis=2), np.arange(len(HEIGHTS))
-    critical = critical_value(path.problem.take(each * len(HEIGHTS) + rungs[-1]), ladder.top)
-    above = rungs[:, None] > rungs
-    excess = np.sqrt((_distance(path, path.compared) * above).max(axis=2) / critical[:, None])
+    highest = path.theta[each, regular.argmax(axis=1)]
+    lowest = path.problem.take(each * len(HEIGHTS) + rungs[-1])
+    distance = _distance(path, path.compared) * (rungs[:, None] > rungs)
+    chance = critical_value(lowest, alpha) * _fan_allowance(ladder, path.theta[:, -1], highest)
+    tolerated = np.maximum(chance, _NEGLIGIBLE * lowest.count[:, None] / path.compared.shape[2])
+    disagreement = (distance[:, -1] / tolerated).max(axis=1)
+    # Once the bottom rung is plainly wrong, less bias is worth tolerating on the others.
+    wrong = np.clip(disagreement - 1, 0, 1)[:, None]
+    critical = tolerated ** (1 - wrong) * (chance / _STRICTER) ** wrong
+    excess = np.sqrt((distance / critical[:, None]).max(axis=2))
     disagrees = np.logical_or.accumulate(excess > 1, axis=1)
     last = np.where(regular & ~disagrees, rungs, -1).max(axis=1)
     theta, height = path.theta[each, last], HEIGHTS[last]
@@ -116,13 +164,13 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
         moved = theta.copy()
         moved[which] = trial.solution.theta
         # The minimum may vanish between two rungs, and the search then ends at another one.
-        distance = _distance(path, moved[:, None, : path.compared.shape[2]])[:, 0]
-        near = (distance * (rungs <= last[:, None])).max(axis=1) < 1.2 * critical
+        moved_by = _distance(path, moved[:, None, : path.compared.shape[2]])[:, 0]
+        near = (moved_by / critical * (rungs <= last[:, None])).max(axis=1) < 1.2
         holds = which[near[which] & trial.solution.found]
         theta[holds], height[holds] = moved[holds], between[holds]
-    disagreement = np.where(regular[:, -1], excess[:, -1] ** 2, np.nan)
-    highest = path.theta[each, regular.argmax(axis=1)]
-    return Choice(ladder.alpha_at(height), height, theta, disagreement, highest)
+    jump = (distance[:, rungs[1:], rungs[:-1]] / tolerated[:, :-1]).max(axis=1)
+    disagreement[~regular[:, -1]] = np.nan
+    return Choice(ladder.alpha_at(height), height, theta, disagreement, highest, jump)
 
 
 def lowest_rung(ladder: Ladder) -> Choice:
@@ -172,4 +220,6 @@ def fitted(ladder: Ladder, choice: Choice) -> Rungs:
     else:
         choice.alpha[~known[:, 0]] = ladder.bottom[~known[:, 0]]
     start = np.where(known, choice.theta, ladder.start)
-    return ladder.fit(ladder.scored(choice.alpha, choice.height), start)
+    rungs = ladder.fit(ladder.scored(choice.alpha, choice.height), start)
+    rungs.solution.status[~known[:, 0] & rungs.solution.found] = Status.FAILED  # it has collapsed
+    return rungs

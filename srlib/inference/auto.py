@@ -41,7 +41,7 @@ def first_choice(null: Null) -> np.ndarray:
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
     k, moderated = len(problem.names), fits.information == "moderated"
     choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
-    if moderated and problem.model.support.whole:
+    if moderated and problem.model.support.whole and len(problem.variables) == 1:
         choice[:] = "adjusted"  # the steps between counts are larger than the higher-order terms
     # Estimating k parameters inflates every pivot's variance by about this much. The t quantile of
     # a moderated location allows for that already.

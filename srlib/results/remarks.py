@@ -88,14 +88,18 @@ def _gamma(fitted: Fitted) -> str | None:
     if choice.alpha[0] < ladder.bottom[0]:
         return f"The score has no regular minimum at gamma = {efficient}, so a lower one serves."
     if not choice.height[0] > 0:
-        close = f"A more robust fit is a rival to this one: they disagree by {disagreement:.1f} of "
-        return close + "what chance allows." if disagreement > 0.5 else None
+        if choice.jump is None or choice.jump[0] < 0.4:
+            return None
+        return (
+            "At a higher gamma the fit moves abruptly to a rival minimum, though by no more than "
+            "chance allows."
+        )
     raised = choice.alpha[0] > ladder.bottom[0]
     done = f"Gamma was raised from {efficient}" if raised else "The efficient fit was left"
     if not disagreement > 1:
         return f"{done}, at or near which no minimum holds."
     return (
-        f"{done}: that rival fit disagrees with a more robust one, by {disagreement:,.1f} times "
+        f"{done}: the fit there disagrees with a more robust one, by {disagreement:,.1f} times "
         "what chance allows."
     )
 

@@ -72,7 +72,7 @@ def fit(
     >>> import srlib as sr
     >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
     >>> fit.params.round(2).to_dict()
-    {'mu': 27.64, 'sigma': 5.06}
+    {'mu': 27.65, 'sigma': 4.99}
     """
     sample = read_sample(check_model(model), x, {"groups": groups, **varying(model)})
 
@@ -127,7 +127,7 @@ def regress(
     >>> import srlib as sr
     >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
     >>> fit.params.round(2).to_dict()
-    {'Intercept': -5.22, 'Year': 0.11, 'sigma': 0.12}
+    {'Intercept': -5.22, 'Year': 0.11, 'sigma': 0.11}
     """
     from formulaic.utils.context import capture_context
 

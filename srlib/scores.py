@@ -179,7 +179,8 @@ class Tsallis(Score):
     neither it is 0.95. Efficiency is that of the location or the coefficients, or else of the
     least efficient parameter. It fixes gamma once, at the robust start; for counts, an efficiency
     of 0.9 or more takes gamma no higher than 2. ``"auto"`` chooses gamma from the data,
-    by the estimated mean squared error of Warwick and Jones (2005).
+    by the estimated mean squared error of Warwick and Jones (2005), iterated as in Basak, Basu and
+    Jones (2021); like the default score, it then deletes the rows that have no weight.
 
     Examples
     --------

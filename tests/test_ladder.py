@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import srlib as sr
-from srlib.engine import ladder
+from srlib.engine import tuning
 from srlib.engine.estimation import estimate
 from srlib.inference.intervals import limits
 from srlib.inference.profile import Fits
@@ -76,7 +76,7 @@ def test_clean_data_pay_little(n, p, least):
 
 
 def test_that_rate_would_notice_a_lax_critical_value(monkeypatch):
-    monkeypatch.setattr(ladder, "chdtri", lambda k, _: 0.5 * k)
+    monkeypatch.setattr(tuning, "chdtri", lambda k, _: 0.5 * k)
     X, y = clean_samples(200, 3)[0]
     assert np.mean(batch(X, y).choice.height > 0) > 0.1
 

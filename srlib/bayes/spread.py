@@ -109,7 +109,7 @@ def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
 
 @np.errstate(divide="ignore")
 def with_t_tails(fitted: Fitted) -> Fitted:
-    """Widen a moderated variance by its t quantiles, along axes that ignore how levels are coded."""
+    """Widen a moderated variance by its t quantiles, along axes that no coding of levels moves."""
     assert fitted.moderation
     variance, df, *_ = fitted.moderation.axes[1]
     # Most contrasts mix several axes, and so have more degrees of freedom than any one of them.
@@ -125,8 +125,8 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
     Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
-    is not to be trusted; or failing those, r_adj's. The coefficients share one factor, which takes back what an unknown scale adds to their
-    tails, since `with_t_tails` has counted that already.
+    is not to be trusted; or failing those, r_adj's. The coefficients share one factor. It takes
+    back what an unknown scale adds to their tails, since `with_t_tails` has counted that already.
     """
     assert fitted.moderation
     problem, p, k = fitted.problem, fitted.problem.p, len(fitted.named)

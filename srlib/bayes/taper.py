@@ -56,8 +56,9 @@ class Taper:
         """The prior, in a sentence."""
         centre = "the estimate" if len(self.modes) == 1 else "the nearer minimum"
         return (
-            f"The score levels off, so the prior is made proper: at R standard errors from {centre}, "
-            f"for R past {self.radius:.1f}, it is multiplied by exp(-(R - {self.radius:.1f})²/2)."
+            f"The score levels off, so the prior is made proper: at R standard errors from "
+            f"{centre}, for R past {self.radius:.1f}, it is multiplied by "
+            f"exp(-(R - {self.radius:.1f})²/2)."
         )
 
     def log_kernel(self, kernel: Calibration, theta: np.ndarray) -> np.ndarray:

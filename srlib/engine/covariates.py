@@ -12,14 +12,9 @@ import numpy as np
 from scipy.special import chdtr, chdtri
 
 from srlib.engine.design import Design
+from srlib.engine.smoothstep import taper
 
 _LEAST = 1e-4  # so that a level whose rows are all far out keeps its coefficient
-
-
-def taper(value: np.ndarray, full: float, none: float) -> np.ndarray:
-    """Fall smoothly from 1 at ``full`` to 0 at ``none``."""
-    t = np.clip((value - full) / (none - full), 0, 1)
-    return 1 - t * t * (3 - 2 * t)
 
 
 def standardiser(sample: Design) -> Callable[[Design], np.ndarray]:

@@ -103,7 +103,7 @@ class Design:
         return few
 
     def discrete_directions(self) -> np.ndarray:
-        """An orthonormal basis (p, d) of the coefficients that move the `discrete` columns alone."""
+        """An orthonormal basis (p, d) of the moves along the `discrete` columns alone."""
         return np.linalg.qr(np.linalg.inv(self.back)[:, self.discrete])[0]
 
     @cached_property

@@ -57,7 +57,7 @@ def widened(problem: Problem) -> Problem:
     fixed = problem.fixed | {"typical": wider.typical(problem.x, **problem.known)}
     if "power" in wider.family.params and not problem.design:  # one mean cannot show a power
         fixed["power"] = 2.0
-    return Widened(**_parts(problem) | {"family": wider.family, "fixed": fixed})
+    return _as(Widened, replace(problem, family=wider.family, fixed=fixed))
 
 
 @np.errstate(all="ignore")
@@ -81,7 +81,7 @@ def held(problem: Problem, theta: np.ndarray, names: tuple[str, ...]) -> tuple[P
     names = tuple(name for name in problem.others if name in names)
     kept = len(problem.names) - len(names)
     fixed = problem.fixed | dict(zip(names, theta[:, kept:].T.copy(), strict=True))
-    return Problem(**_parts(problem) | {"fixed": fixed}), theta[:, :kept]
+    return _as(Problem, replace(problem, fixed=fixed)), theta[:, :kept]
 
 
 def settled(nominal: Model, problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
@@ -123,5 +123,5 @@ def _values(problem: Problem, theta: np.ndarray) -> Values:
     return at
 
 
-def _parts(problem: Problem) -> dict:
-    return {field.name: getattr(problem, field.name) for field in fields(problem)}
+def _as(kind: type[Problem], problem: Problem) -> Problem:
+    return kind(*(getattr(problem, field.name) for field in fields(problem)))

@@ -67,7 +67,7 @@ def tuned(problem: Problem, theta: np.ndarray) -> Problem:
 
 @np.errstate(all="ignore")
 def efficient_alpha(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    """The gamma - 1 of efficiency 0.95 at each row of ``theta``, or the normal's if that is less."""
+    """The gamma - 1 of efficiency 0.95 at each row of ``theta``, and at most the normal's."""
     alpha = np.full(len(theta), NORMAL_ALPHA)
     best = _variance_at_gamma_one(problem, theta)
     excess = _excess(problem, theta, best, 0.95)

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine import dispersion, efficiency, starts, tuning
-from srlib.engine.ladder import SUBSAMPLE, Ladder, Rungs
+from srlib.engine.deletion import Rungs
+from srlib.engine.ladder import SUBSAMPLE, Ladder
 from srlib.engine.minima import Estimate, Start, drop_duplicates, rival_share
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem

@@ -12,8 +12,9 @@ from srlib.engine import moments
 from srlib.engine.estimation import estimate
 from srlib.engine.failures import why_no_minimum
 from srlib.engine.minima import Estimate, Start
-from srlib.engine.moderation import Moderation, restored
+from srlib.engine.moderation import Moderation
 from srlib.engine.problem import Problem
+from srlib.engine.restoration import restored
 from srlib.engine.solver import Status
 from srlib.engine.uncertainty import MODELLED, Uncertainty, measure, moderated, resolved
 from srlib.errors import InferenceError, listing

@@ -1,6 +1,6 @@
 """High-breakdown coefficients where the linear predictor is not a location: log and logit links.
 
-A row with enough information suggests its own predictor, and a trimmed fit to those suggestions
+A row with enough information suggests its own predictor, and a high-breakdown fit to those
 resists any kind of outlier. Small counts and binary responses suggest little, and cannot be far
 out themselves. The harm comes from rows with outlying covariates, so a second fit sets those aside.
 """
@@ -45,8 +45,10 @@ class Rows:
         return centre + unit * np.sinh(position)
 
 
-def refined(rows: Rows, suggested: np.ndarray, lts: np.ndarray, flat: np.ndarray) -> np.ndarray:
-    """Choose between the trimmed fit ``lts`` and a fit to the rows with ordinary covariates."""
+def refined(
+    rows: Rows, suggested: np.ndarray, resistant: np.ndarray, flat: np.ndarray
+) -> np.ndarray:
+    """Choose between the fit ``resistant`` and a fit to the rows with ordinary covariates."""
     design = rows.problem.design
     assert design
     inside = (covariate_weights(design, design) > 0.5) * np.ones_like(suggested)
@@ -65,7 +67,7 @@ def refined(rows: Rows, suggested: np.ndarray, lts: np.ndarray, flat: np.ndarray
     central = _descend(rows, flat, flat, inside, steps=8, huber=True)
     if counts and rows.problem.x.max() <= 1:  # no binary response is an outlier in itself
         return central
-    candidates = [central, lts]
+    candidates = [central, resistant]
     for _ in range(2):
         deviances = [deviance(each) for each in candidates]
         cut = cut_for(*deviances)

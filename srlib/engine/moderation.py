@@ -3,7 +3,8 @@
 For a parameter or a contrast, let l be the log of the corrected variance over the model's, centred
 under the model, and s² its variance there. Then
 
-    λ = (1 + l²) / (1 + l² + s²),   V = V_model {1 + λ (exp(l) - 1)},   1/df = 1/(n - p) + λ² s² / 2.
+    λ = (1 + l²) / (1 + l² + s²),   V = V_model {1 + λ (exp(l) - 1)},
+    1 / df = 1 / (n - p) + λ² s² / 2.
 
 A signed root is moderated in the same way, with its variance mu1 = V / K⁻¹ in place of V.
 """
@@ -17,15 +18,16 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import dispersion, leverage, linalg, moments
-from srlib.engine.covariates import taper
-from srlib.engine.ladder import with_deletions, without_outliers
+from srlib.engine.deletion import with_deletions, without_outliers
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
+from srlib.engine.restoration import restored
+from srlib.engine.smoothstep import taper
 
 # A few residuals are often all small by chance, so l below this counts as no stronger evidence.
 _LOWEST = -1.0
-_FLATTEST = 0.55
-_MANY_ROWS = np.log([10, 1000])  # for each parameter
+_FLATTEST = 0.55  # of the model's curvature
+_MANY_ROWS = np.log([10, 1000])  # for each parameter; over this range that floor fades away
 _FEW_ROWS = (0.02, 0.08)  # s², as for a slope on 200 rows and on 50
 _ROWS = 100  # enough to average a property of the rows' distributions
 
@@ -257,7 +259,7 @@ def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
         of_V = (influence**2 - 2 * np.einsum("bja,bacn,bcj->bjn", A, centred, V)) / variance - 1
         of_A = -np.einsum("bja,bacn,bcj->bjn", A, centred, A) / inverse
         terms = np.concatenate([of_V, of_V - of_A], axis=1)
-        # Both variances are taken at the estimate, which absorbs the part that its influence explains.
+        # Both variances are taken at the estimate, which absorbs what its influence explains.
         cross = influence @ (terms * weights).mT
         explained = (cross * linalg.solve_positive(V, cross)).sum(axis=1)
         return [(terms**2 * weights).sum(axis=2) - explained]
@@ -265,30 +267,3 @@ def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
     (noise,) = moments.expect(thinned(problem, _ROWS), theta, 2, summarise, fine=True)
     noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(problem.driven) :]
     return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * problem.n).swapaxes(0, 1)
-
-
-@np.errstate(all="ignore")
-def restored(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    """Undo the bias that fitting p coefficients leaves in a regression's other parameters.
-
-    Its first-order term is proportional to p / n, which is replaced by -log(1 - p / n). For least
-    squares, that turns the divisor n of the variance into n - p.
-    """
-    if not (problem.p and problem.others):
-        return theta
-
-    def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
-        gradient, hessian, third = tensors
-        size, m, _ = gradient.shape
-        K = (hessian @ weights.mT).reshape(size, m, m)
-        pull = gradient[:, :1] / K[:, :1, :1]  # minus a row's move of its own predictor
-        spread = (pull**2 * weights).sum(axis=2, keepdims=True)
-        drift = ((third[:, :m] * spread / 2 - hessian[:, :m] * pull) * weights).sum(axis=2)
-        return [linalg.solve_positive(K, drift[..., None])[:, 1:, 0]]
-
-    (slope,) = moments.expect(thinned(problem, _ROWS), theta, 3, summarise)
-    chart, p = problem.chart, problem.p
-    point, share = chart.to_line(theta), np.minimum(p / problem.count, 1 - 1 / problem.n)
-    step = -np.log1p(-share)[:, None] * slope.mean(axis=1) / chart.slope(point)[:, p:]
-    point[:, p:] += np.nan_to_num(step)
-    return chart.from_line(point)

@@ -72,7 +72,7 @@ def expect(
     ``summarise`` gets the derivatives of orders 1 to ``order`` in the problem's m `variables`, each
     (batch, m**order, nodes), and the weights (batch, 1, nodes). Its results come back with leading
     axes (batch, n), or (batch, 1) when all rows share them. They must be smooth in the parameters,
-    because a long regression's are interpolated. A product of over three derivatives needs ``fine``.
+    because a long regression's are interpolated. A product of four derivatives needs ``fine``.
     """
     values, m = problem.centred_values(theta), len(problem.variables)
 

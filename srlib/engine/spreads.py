@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srlib.engine.covariates import standardiser, taper
+from srlib.engine.covariates import standardiser
 from srlib.engine.ordering import thinned
 from srlib.engine.problem import Problem
+from srlib.engine.smoothstep import taper
 from srlib.models.dispersed import with_spread
 from srlib.models.gaussian import standard_rule
 from srlib.models.quadrature import ANY_SHAPE

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from srlib.engine import dispersion, leverage, moments
-from srlib.engine.covariates import taper
-from srlib.engine.ladder import Ladder, Rungs, critical_value, largest_alpha, with_deletions
+from srlib.engine.deletion import Rungs, with_deletions
+from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, largest_alpha
 from srlib.engine.ordering import thinning
 from srlib.engine.problem import Problem
+from srlib.engine.smoothstep import taper
 from srlib.engine.solver import Status
 from srlib.engine.spreads import fanning
 
@@ -22,7 +24,7 @@ _SCREEN_ROWS = 3000
 # fits a large sample exactly, and a smaller disagreement than this is no sign of outliers.
 _NEGLIGIBLE = 0.04
 _STRICTER = 3.0
-_FAN_EVIDENCE, _FAN_ALLOWANCE = (0.6, 1.6), 8.0
+_FAN_EVIDENCE, _FAN_ALLOWANCE = (0.6, 1.6), 8.0  # normal scores, and a factor
 
 
 class Choice(NamedTuple):
@@ -113,12 +115,27 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     """
     if (rows := thinning(ladder.problem, _SCREEN_ROWS)) is not None:
         # If these rows put the disagreement far below what is negligible, all the rows would too.
-        screened = _compared(
-            ladder.rows(rows), None if groups is None else _renumbered(groups[rows])
-        )
+        some = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        screened = _compared(ladder.rows(rows), some)
         if (screened.disagreement < 0.25).all():
             return screened
     return _compared(ladder, groups)
+
+
+def critical_value(problem: Problem, alpha: np.ndarray) -> np.ndarray:
+    """The distance (batch, rungs) from each rung that about 1% of clean samples exceed.
+
+    In large samples two rungs differ by about 0.4 of the upper one's variance. The second term,
+    fitted to simulations, is for the chance fits that a high rung finds in small ones.
+    """
+    n, k = problem.count[:, None], len(problem.names)
+    if problem.is_binary:  # no scale can shrink, and every rung loses less
+        return np.full(alpha.shape, chdtri(k, 0.01) / k * 0.3)
+    if problem.model.support.whole:  # a dispersion is as unsteady on the middle rungs as on the top
+        alpha = np.broadcast_to(alpha[:, :1], alpha.shape)
+    strain = alpha * max(problem.p, 1) / n / ALPHA_PER_ROW
+    chance_fits = strain**2 * (0.7 + (2400 + 36 * problem.p**2) / n**2)
+    return chdtri(k, 0.01) / k * (0.4 * np.maximum(alpha, 1) + chance_fits)
 
 
 def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
@@ -131,10 +148,6 @@ def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> n
         return np.ones((len(lowest), 1))
     evidence = np.minimum(fanning(problem, lowest), fanning(problem, highest))
     return _FAN_ALLOWANCE ** (1 - taper(evidence, *_FAN_EVIDENCE))[:, None]
-
-
-def _renumbered(groups: np.ndarray) -> np.ndarray:
-    return np.unique(groups, return_inverse=True)[1]
 
 
 def _compared(ladder: Ladder, groups: np.ndarray | None) -> Choice:
@@ -201,8 +214,8 @@ def by_squared_error(ladder: Ladder, groups: np.ndarray | None) -> Choice:
         bias = _gap(path.problem, path.compared, path.compared[each, chosen, None])
         error = np.einsum("bri,bij,brj->br", bias, metric, bias) + variance
         chosen = np.nan_to_num(error, nan=np.inf).argmin(axis=1)
-    picked = (part[each, chosen] for part in (alpha, height, path.theta))
-    return Choice(*picked, np.full(size, np.nan))  # type: ignore[call-arg]
+    alpha, height, theta = (part[each, chosen] for part in (alpha, height, path.theta))
+    return Choice(alpha, height, theta, np.full(size, np.nan))
 
 
 def fitted(ladder: Ladder, choice: Choice) -> Rungs:

@@ -43,7 +43,7 @@ class Test:
     >>> import srlib as sr
     >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
     >>> round(fit.test({"X2": 0}, method="wald").pvalue, 2)
-    0.17
+    0.33
     """
 
     __test__ = False  # keeps pytest from collecting this record

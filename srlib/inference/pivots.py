@@ -91,7 +91,7 @@ def adjusted_root(null: Null) -> np.ndarray:
 
 
 def lost_share(fits: Fits) -> np.ndarray:
-    """The share (batch,) of a scale's degrees of freedom that the moderated information restores."""
+    """The share (batch,) of a scale's degrees of freedom that moderation restores."""
     problem = fits.problem
     counted = fits.information == "moderated" and problem.p and problem.others
     return np.minimum(problem.p / problem.count, 1 - 1 / problem.n) * bool(counted)

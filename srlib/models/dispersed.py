@@ -1,7 +1,7 @@
 """Wider families, within which the default score judges outliers against the right spread.
 
-For counts, ``dispersion`` is near the ratio of the variance to the nominal one at a ``typical`` row,
-and the family becomes the nominal one as it falls to 1.
+For counts, ``dispersion`` is near the ratio of the variance to the nominal one at a ``typical``
+row, and the family becomes the nominal one as it falls to 1.
 """
 
 from __future__ import annotations

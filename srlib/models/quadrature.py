@@ -212,7 +212,8 @@ def count_rule(
     near, far = 7 * sd, 6 * sd + 20 * ratio - 10
     upwards = mean <= values.get("trials", np.inf) / 2
     low, high = mean - np.where(upwards, near, far), mean + np.where(upwards, far, near)
-    return grid(model, values, 33, (mean, sd, np.maximum(low, 0), high))[:2]
+    points, weights, _ = grid(model, values, 33, (mean, sd, np.maximum(low, 0), high))
+    return points, weights
 
 
 @np.errstate(all="ignore")
@@ -288,7 +289,7 @@ def _up_to(
     spacing: np.ndarray,
     nodes: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the mass has ``reached`` the ``last`` count, let the strides shrink towards both ends."""
+    """Where the mass has ``reached`` the ``last`` count, shrink the strides towards both ends."""
     rungs, shares = _ladder(nodes // 2)
     low = np.floor(np.nan_to_num(low))
     span = np.where(reached, last - low, 0)

@@ -147,6 +147,9 @@ def _poisson_sample(rng: np.random.Generator, size: tuple[int, ...], mean: np.nd
 def Poisson() -> Model:
     """The Poisson distribution with the given ``mean``; a formula drives its logarithm.
 
+    The default score fits it within the negative binomial of variance mean + φ mean**q, with φ ≥ 0
+    and q from 1 to 2. `Fit.dispersion` says how much wider that came out.
+
     Examples
     --------
     >>> import srlib as sr
@@ -183,7 +186,8 @@ def _binomial_sample(
 def Binomial(trials: Any = 1) -> Model:
     """The number of successes in ``trials``, each of probability ``p``; a formula drives logit(p).
 
-    ``trials`` is a number, one number for each row or, for `regress`, the name of a column.
+    ``trials`` is a number, one number for each row or, for `regress`, the name of a column. With
+    several trials, the default score fits it within the beta-binomial; see `Fit.dispersion`.
 
     Examples
     --------

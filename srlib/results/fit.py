@@ -38,13 +38,13 @@ class Fit:
     >>> import srlib as sr
     >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
     >>> fit.model, fit.score, fit.information
-    (Normal(mu, sigma), Tsallis(gamma=1.2245), 'expected')
-    >>> fit.nobs, fit.at_boundary, round(fit.total_score, 2)
-    (28, False, -19.82)
+    (Normal(mu, sigma), Tsallis(gamma=1.2245), 'moderated')
+    >>> fit.nobs, fit.at_boundary, round(fit.total_score, 2), fit.dispersion
+    (28, False, -19.82, 1.0)
     >>> fit.params.round(2).to_dict()
-    {'Intercept': 17.66, 'X1': 0.72, 'X2': -0.17, 'X3': -0.6, 'sigma': 0.99}
+    {'Intercept': 18.03, 'X1': 0.71, 'X2': -0.17, 'X3': -0.61, 'sigma': 1.06}
     >>> round(float(fit.bse["X3"]), 3), round(float(fit.bias["sigma"]), 3)
-    (0.081, -0.084)
+    (0.219, 0.011)
     >>> int(fit.weights.idxmin()), fit.influence.shape, len(fit.rivals)
     (15, (28, 5), 0)
     """
@@ -129,14 +129,17 @@ class Fit:
     def cov_params(self) -> pd.DataFrame:
         """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n; see `srlib.information`.
 
+        Under the moderated information each variance is moderated by itself, and the correlations
+        lie between the model's and the data's.
+
         Examples
         --------
         >>> import srlib as sr
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> fit.cov_params().abs().round(2)
                  mu  sigma
-        mu     0.41   0.00
-        sigma  0.00   0.21
+        mu     0.41   0.06
+        sigma  0.06   0.28
         """
         self._fitted.require_interior("standard errors")
         return pd.DataFrame(self._fitted.covariance, self._names, self._names, copy=True)
@@ -179,6 +182,7 @@ class Fit:
         ----------
         method
             ``"auto"`` takes the cheapest method that is accurate for these data, and names it.
+            Where that one has no answer, r_adj serves, and then Wald.
             ``"wald"`` uses the standard error, and ``"score"`` the gradient at each value.
             ``"adjusted"`` (r_adj) uses the rise in the total score, as a likelihood ratio would.
             ``"modified"`` (r_M) corrects that statistic's mean and variance, ``"skew"`` (r_S) its
@@ -195,8 +199,8 @@ class Fit:
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> fit.conf_int(method="skew").round(2)
                lower  upper method
-        mu     26.35  28.95   skew
-        sigma   4.25   6.28   skew
+        mu     26.39  28.94   skew
+        sigma   4.12   6.32   skew
         """
         return confidence_intervals(self._fitted, alpha, method, names, rng)
 
@@ -214,7 +218,7 @@ class Fit:
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> curve = fit.confidence_curve("mu", [26, 27, 28])
         >>> curve["pvalue"].round(2).tolist()
-        [0.01, 0.33, 0.59]
+        [0.01, 0.31, 0.59]
         """
         return confidence_curve(self._fitted, name, values, method, rng)
 
@@ -226,7 +230,7 @@ class Fit:
         >>> import srlib as sr
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> round(fit.test({"mu": 26}).pvalue, 3)
-        0.014
+        0.012
         """
         return run_test(self._fitted, null, method, rng)
 
@@ -250,9 +254,9 @@ class Fit:
         ----------
         prior
             ``"reference"`` is a product over the coefficients and each other parameter of √det of
-            that block of G. Where it leaves the posterior improper, the parameter at fault takes a
-            proper prior, which the summary states; so do the coefficients of a robust logistic or
-            log-linear fit whose posterior would reach the plateau of the score.
+            that block of G. Under a score that levels off, such as Tsallis, it is tapered far from
+            the estimate so as to be proper. Where it still leaves the posterior improper, the
+            parameter at fault takes a proper prior. The summary states either change.
 
             ``"godambe"`` is √det G and ``"flat"`` is constant. ``"chi2"`` has the log-gradient
             `chi2_gradient`, and is refused where no prior does. `Sequential` treats the parameters
@@ -270,8 +274,10 @@ class Fit:
             `Posterior.spread` and a `Posterior.shift`, so that under the reference prior each tail
             of its 95% interval misses 2.5% of 999 samples from the fitted model. Near an edge it
             only widens, and under a robust score it narrows by at most 15%. It needs the expected
-            information, and at most 20,000 values times parameters. Under the corrected
-            information, ``"normalised"`` is widened to the length of the t intervals.
+            or the moderated information, and at most 20,000 values times parameters.
+
+            Under the moderated or the corrected information, ``"normalised"`` is tuned to the
+            confidence intervals, so that it covers in small samples too.
         root
             The solution for C: ``"principal"``, ``"cholesky"`` or ``"symmetric"``.
         coordinates
@@ -311,11 +317,11 @@ class Fit:
         Normal model, Tsallis(gamma=1.2245), 66 rows
         <BLANKLINE>
               estimate     se   lower   upper method
-        mu      27.644  0.639  26.346  28.949   skew
-        sigma    5.059  0.463   4.255   6.279   skew
+        mu      27.655  0.640  26.376  28.934   wald
+        sigma    4.991  0.527   4.116   6.321   skew
         <BLANKLINE>
-        95% intervals, from the expected information: no test of the model rejects it.
-        Weight below 0.25: rows 1 (0.00), 53 (0.02).
+        95% intervals, from the moderated information, with 24 to 61 degrees of freedom.
+        Weight below 0.25: rows 1 (0.00), 53 (0.00).
         """
         fitted, table = self._fitted, self.params.to_frame("estimate")
         notes = [basis(fitted, alpha), *remarks(fitted, self.weights, self.dropped)]
@@ -355,8 +361,9 @@ class Fit:
             The ``mean`` response with ``mean_se``, ``mean_ci_lower`` and ``mean_ci_upper``; and
             ``obs_ci_lower`` and ``obs_ci_upper`` for a new observation that is not an outlier.
             A binomial regression also has ``p``. For an angle, or tails too heavy to have a mean,
-            the median stands in for it. Where the data contradict the model's spread, the limits
-            for an observation follow the residuals, and hold on average over rows like the data's.
+            the median stands in for it. Unless the information is ``"expected"``, the limits for an
+            observation follow the residuals' own spread, and hold on average over rows like the
+            data's.
 
         Examples
         --------
@@ -372,11 +379,13 @@ class Fit:
         return Predictor(self._fitted, self._regression)
 
     def monitor(self, gammas: Any = None, *, alpha: float = 0.05) -> Monitor:
-        """Refit with the Tsallis score at each of ``gammas``, by default 1, 1.05, ..., 2.
+        """Refit with the Tsallis score at each of ``gammas``.
 
-        Every fit starts from the robust start and keeps this fit's kind of information. The limits
-        are Wald's, on the log or logit scale for a bounded parameter. The default leaves out any
-        gamma at which there is no minimum. The result is a table that has its own ``plot()``.
+        By default they are 1, 1.05, ..., 2, or up to this fit's own gamma if that is higher, less
+        any at which there is no minimum. Every fit starts from the robust start and keeps this
+        fit's kind of information. Under the default score they are rungs of the ladder that chose
+        its gamma. The limits are Wald's, on the log or logit scale for a bounded parameter. The
+        result is a table that has its own ``plot()``.
 
         Examples
         --------
@@ -385,7 +394,7 @@ class Fit:
         >>> fit.monitor([1, 1.5])["Year"].round(2)
                estimate  lower  upper
         gamma
-        1.0        0.50   0.11   0.90
+        1.0        0.50   0.11   0.89
         1.5        0.11   0.09   0.13
         """
         return monitor(self._fitted, gammas, alpha, self._names)
@@ -394,15 +403,16 @@ class Fit:
         """Each row's quantile ``residual``, ``weight`` and ``influence``.
 
         A regression adds the linear ``predictor`` and the ``leverage``. Under any model the
-        residuals are near standard normal; a vector's says how unlikely it is. ``influence`` is how
-        far the row moves the estimate, in standard errors.
+        residuals are near standard normal: a count's is drawn at random from the range that it
+        stands for, the same at every call, and a vector's says how unlikely it is. ``influence`` is
+        how far the row moves the estimate, in standard errors.
 
         Examples
         --------
         >>> import srlib as sr
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> fit.diagnostics().loc[1].round(1).to_dict()
-        {'residual': -14.2, 'weight': 0.0, 'influence': 0.0}
+        {'residual': -14.4, 'weight': 0.0, 'influence': 0.0}
         """
         return diagnose(self._fitted, self.weights)
 

@@ -11,10 +11,10 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from srlib.engine import starts
+from srlib.engine.deletion import Rungs
 from srlib.engine.estimation import other_rungs
 from srlib.engine.fitted import Fitted
-from srlib.engine.ladder import Rungs
-from srlib.engine.moderation import restored
+from srlib.engine.restoration import restored
 from srlib.engine.solver import Status, minimise
 from srlib.engine.uncertainty import measure
 from srlib.errors import InferenceError, check_number, listing
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_GAMMAS = 1000
-_DEFAULT = np.arange(20, 41) / 20
 
 
 class Monitor(pd.DataFrame):
@@ -61,7 +60,8 @@ class Monitor(pd.DataFrame):
 def monitor(fitted: Fitted, gammas: Any, alpha: float, names: Sequence[str]) -> Monitor:
     """Refit at each gamma, and keep those of ``names`` that the engine estimates directly."""
     problem, tail = fitted.problem, check_number("alpha", alpha, 0, 1) / 2
-    grid = _DEFAULT if gammas is None else _read(gammas)
+    highest = np.ceil(20 * np.fmax(problem.gamma[0], 2))
+    grid = np.arange(20, highest + 1) / 20 if gammas is None else _read(gammas)
     table = np.full((len(grid), len(problem.names), 3), np.nan)
     for which in (np.flatnonzero(grid == 1), np.flatnonzero(grid > 1)):
         if which.size:

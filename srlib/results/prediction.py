@@ -10,8 +10,9 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from srlib.engine import residuals
+from srlib.engine.deletion import without_outliers
 from srlib.engine.fitted import Fitted
-from srlib.engine.ladder import SUBSAMPLE, without_outliers
+from srlib.engine.ladder import SUBSAMPLE
 from srlib.engine.ordering import thinned
 from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature

@@ -120,12 +120,13 @@ def _dispersion(fitted: Fitted) -> str | None:
     if (ratio := mean_ratio(problem, fitted.theta)[0]) < 1.005:
         return None
     family = "beta-binomial" if problem.known else "negative binomial"
-    text = (
-        f"fitted as {family}, with on average {ratio:,.2f} times the {fitted.model.name} variance."
-    )
     # The Pearson statistic of a clean sample would seldom be this large.
     spare = max(problem.n - max(problem.p, 1), 1)
-    return f"The counts are {'over-dispersed. They are ' * int(chdtrc(spare, ratio * spare) < 0.01)}{text}"
+    verb = "are over-dispersed. They are" if chdtrc(spare, ratio * spare) < 0.01 else "are"
+    return (
+        f"The counts {verb} fitted as {family}, with on average {ratio:,.2f} times the "
+        f"{fitted.model.name} variance."
+    )
 
 
 def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
@@ -134,9 +135,9 @@ def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
     spread = fitted.problem.fixed["relative_spread"][0]
     if (wide := spread > 1.05).any():
         return (
-            f"The residuals' spread is unequal between levels in this sample, so {wide.sum():,} rows "
-            f"are fitted with a wider one: up to {spread.max():.2f} times the others', at the level "
-            f"of row {_label(labels[spread.round(9).argmax()])}."
+            "The residuals' spread is unequal between levels in this sample, so "
+            f"{wide.sum():,} rows are fitted with a wider one: up to {spread.max():.2f} times the "
+            f"others', at the level of row {_label(labels[spread.round(9).argmax()])}."
         )
     return None
 
@@ -163,11 +164,10 @@ def _lone_rows(fitted: Fitted, labels: pd.Index) -> str | None:
     design = fitted.problem.design
     if not design or not (alone := np.flatnonzero(design.leverage > 1 - 1e-8)).size:
         return None
-    several = len(alone) > 1
+    rows = ", ".join(map(_label, labels[alone[:8]])) + " and others" * (len(alone) > 8)
     return (
-        f"{'Each of ' * several}{'rows' if several else 'Row'} "
-        f"{', '.join(map(_label, labels[alone[:8]]))}{' and others' * (len(alone) > 8)} has leverage "
-        "1, as a level with one row does. It is fitted exactly, so nothing can show it to be wrong."
+        f"{'Each of rows' if len(alone) > 1 else 'Row'} {rows} has leverage 1, as a level with one "
+        "row does. It is fitted exactly, so nothing can show it to be wrong."
     )
 
 

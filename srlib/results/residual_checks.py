@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.special import chdtr, chdtrc, log_ndtr, stdtr
 
 from srlib.engine import residuals
+from srlib.engine.deletion import REMOTE
 from srlib.engine.fitted import Fitted
-from srlib.engine.ladder import REMOTE
 
 _LEVEL = 0.005
 _ANDERSON_DARLING = 1.159  # its 0.5% point for an estimated mean and variance (Stephens 1986)

@@ -31,7 +31,8 @@ class ExactPosterior(Summarised):
     Examples
     --------
     >>> import srlib as sr
-    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+    >>> options = {"score": sr.LogScore(), "information": "expected"}
+    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
     >>> post = sr.exact_posterior(fit)
     >>> round(post.mean, 8), round(post.sd**2 * 12, 8)
     (0.5, 1.0)
@@ -85,7 +86,8 @@ class ExactPosterior(Summarised):
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> post = sr.exact_posterior(fit)
         >>> post.pdf([0.25, 0.5]).round(4)
         array([1.5061, 1.3443])
@@ -100,7 +102,8 @@ class ExactPosterior(Summarised):
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> post = sr.exact_posterior(fit)
         >>> round(float(post.cdf(0.5)), 4)
         0.5768
@@ -113,7 +116,8 @@ class ExactPosterior(Summarised):
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> post = sr.exact_posterior(fit)
         >>> post.ppf([0.1, 0.9]).round(4)
         array([0.1837, 0.8871])
@@ -159,7 +163,8 @@ class ExactPosterior(Summarised):
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> post = sr.exact_posterior(fit)
         >>> post.interval().round(4)
                lower   upper
@@ -174,7 +179,8 @@ class ExactPosterior(Summarised):
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> post = sr.exact_posterior(fit)
         >>> post.summary().table.round(3)
               mean     sd  median  lower  upper

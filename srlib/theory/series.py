@@ -36,7 +36,8 @@ class Expansion:
     Examples
     --------
     >>> import srlib as sr
-    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+    >>> options = {"score": sr.LogScore(), "information": "expected"}
+    >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
     >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
     >>> series.estimate.round(6).to_dict()
     {'rate': 0.5}
@@ -114,7 +115,8 @@ class Expansion:
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
         >>> abs(series.R(1.0)).round(4)
         array([ 0.,  0., 16., 96.])
@@ -130,7 +132,8 @@ class Expansion:
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
         >>> round(float(series.A1(1.0)), 4)
         2.6667
@@ -144,7 +147,8 @@ class Expansion:
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
         >>> round(float(series.A2(1.0)), 4)
         -0.5278
@@ -162,7 +166,8 @@ class Expansion:
         Examples
         --------
         >>> import srlib as sr
-        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], score=sr.LogScore())
+        >>> options = {"score": sr.LogScore(), "information": "expected"}
+        >>> fit = sr.fit(sr.Exponential(), [1, 2, 3], **options)
         >>> series = sr.expansion(fit, prior="flat", calibration="curvature")
         >>> [round(float(series.pdf(0.5, order)), 4) for order in (0, 2)]
         [1.382, 1.3436]
@@ -194,16 +199,16 @@ def expansion(
     The arguments are those of `Fit.posterior`, for at most 40 parameters. The score's derivatives
     are exact, and the prior's come from differences. ``calibration="curvature"`` gives Theorem 3.1
     of Giummolè et al. The series is that of the formula itself, before any widening by simulation
-    or for the corrected information.
+    or to the confidence intervals.
 
     Examples
     --------
     >>> import srlib as sr
     >>> times = sr.datasets.newcomb()["time"]
-    >>> fit = sr.fit(sr.Normal(), times, fixed={"sigma": 5})
+    >>> fit = sr.fit(sr.Normal(), times, fixed={"sigma": 5}, information="expected")
     >>> series, exact = sr.expansion(fit), sr.exact_posterior(fit)
     >>> [round(float(each.pdf(27.0)), 3) for each in (series, exact)]
-    [0.376, 0.376]
+    [0.369, 0.369]
     """
     fitted = fitted_of(fit)
     problem = fitted.problem

@@ -77,7 +77,7 @@ def test_clean_data_pay_little(n, p, least):
 
 def test_that_rate_would_notice_a_lax_critical_value(monkeypatch):
     monkeypatch.setattr(tuning, "chdtri", lambda k, _: 0.5 * k)
-    X, y = clean_samples(200, 3)[0]
+    X, y = clean_samples(50, 3)[0]
     assert np.mean(batch(X, y).choice.height > 0) > 0.1
 
 

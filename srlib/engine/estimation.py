@@ -35,7 +35,8 @@ def estimate(
     guess = starts.plain(sample) if problem.loss.convex else None
     first = _first_start(sample, start, guess)
     if problem.score.adaptive or (default and problem.loss.bounded):
-        return _on_a_ladder(problem, first, start, rivals, groups)
+        second = _second_start(sample, start) if rivals else None
+        return _on_a_ladder(problem, first, second, start, groups)
     if problem.score.efficiency:
         at = first if start is None else starts.robust(sample)
         gamma = efficiency.tuned(thinned(sample, 600), at).gamma
@@ -56,12 +57,16 @@ def estimate(
 
 
 def _on_a_ladder(
-    nominal: Problem, first: np.ndarray, start: Start, rivals: bool, groups: np.ndarray | None
+    nominal: Problem,
+    first: np.ndarray,
+    second: np.ndarray | None,
+    start: Start,
+    groups: np.ndarray | None,
 ) -> Estimate:
     problem, spreads = nominal, None
     if not nominal.score.adaptive:
         problem, spreads = with_level_spreads(dispersion.widened(nominal), first)
-    ladder = Ladder.of(problem, dispersion.with_shape(thinned(problem, SUBSAMPLE), first))
+    ladder = Ladder.of(problem, first)
     if nominal.score.adaptive:
         choice = tuning.by_squared_error(ladder, groups)
     else:  # a start of the user's names the minimum, and a higher rung could leave it
@@ -73,8 +78,8 @@ def _on_a_ladder(
         solution.theta.copy(), solution.total.copy(), solution.status * 0 + Status.FAILED
     )
     share = np.zeros(len(first))
-    if rivals:
-        others = [_second_start(thinned(nominal, SUBSAMPLE), start), choice.highest]
+    if second is not None:
+        others = [second, choice.highest]
         rival, share = _rival(ladder.scored(choice.alpha, choice.height), solution, others)
     problem, solution = _with_dispersion_held(nominal.family, problem, solution)
     rival = rival._replace(theta=rival.theta[:, : len(problem.names)])

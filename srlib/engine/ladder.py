@@ -48,7 +48,8 @@ class Ladder:
 
         In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.57.
         """
-        small, most = thinned(problem, 600), largest_alpha(problem)
+        sample, most = thinned(problem, SUBSAMPLE), largest_alpha(problem)
+        small, start = thinned(sample, 600), dispersion.with_shape(sample, start)
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
         bottom = np.minimum(first, most)
         # A robust start can be far sharper than the fit, whose efficiency is what matters.
@@ -59,7 +60,7 @@ class Ladder:
             bottom = np.minimum(bottom, most)
         if problem.model.support.whole:  # the sums over counts are laid out for gamma up to 2
             most = np.minimum(most, 1)
-        top, sample = np.clip(_SPAN * first, bottom, most), thinned(problem, SUBSAMPLE)
+        top = np.clip(_SPAN * first, bottom, most)
         weights = None
         if problem.design and sample.design and problem.p and problem.model.predictor:
             weights = covariate_weights(problem.design, sample.design)

@@ -48,7 +48,7 @@ class Rows:
 def refined(
     rows: Rows, suggested: np.ndarray, resistant: np.ndarray, flat: np.ndarray
 ) -> np.ndarray:
-    """Choose between the fit ``resistant`` and a fit to the rows with ordinary covariates."""
+    """Choose between ``resistant`` and a fit to the rows with ordinary covariates."""
     design = rows.problem.design
     assert design
     inside = (covariate_weights(design, design) > 0.5) * np.ones_like(suggested)

@@ -19,7 +19,7 @@ import numpy as np
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import with_deletions, without_outliers
-from srlib.engine.ordering import thinned
+from srlib.engine.ordering import typical_rows
 from srlib.engine.problem import Problem
 from srlib.engine.restoration import restored
 from srlib.engine.smoothstep import taper
@@ -29,7 +29,6 @@ _LOWEST = -1.0
 _FLATTEST = 0.55  # of the model's curvature
 _MANY_ROWS = np.log([10, 1000])  # for each parameter; over this range that floor fades away
 _FEW_ROWS = (0.02, 0.08)  # s², as for a slope on 200 rows and on 50
-_ROWS = 100  # enough to average a property of the rows' distributions
 
 
 class Moderated(NamedTuple):
@@ -264,6 +263,6 @@ def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
         explained = (cross * linalg.solve_positive(V, cross)).sum(axis=1)
         return [(terms**2 * weights).sum(axis=2) - explained]
 
-    (noise,) = moments.expect(thinned(problem, _ROWS), theta, 2, summarise, fine=True)
+    (noise,) = moments.expect(typical_rows(problem), theta, 2, summarise, fine=True)
     noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(problem.driven) :]
     return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * problem.n).swapaxes(0, 1)

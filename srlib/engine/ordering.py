@@ -43,9 +43,17 @@ def thinning(problem: Problem, rows: int) -> np.ndarray | None:
     rows = max(rows, 50 * problem.p)
     if problem.n <= 2 * rows:
         return None
-    order = canonical_order(problem) if problem.n <= _MAX_SORTED else np.arange(problem.n)
+    order = canonical_order(problem) if problem.n <= _MAX_SORTED else slice(None)
     chance = rows / problem.n + (10 * problem.design.leverage[order] if problem.design else 0.0)
-    return order[fixed_stream().random(problem.n) < chance]
+    chosen = np.flatnonzero(fixed_stream().random(problem.n) < chance)
+    return chosen if isinstance(order, slice) else order[chosen]
+
+
+def typical_rows(problem: Problem) -> Problem:
+    """Enough rows to average a property of their distributions, if those differ in shape."""
+    alike = problem.driven in ((), (problem.model.location,))
+    alike &= all(np.ndim(v) < 2 for v in problem.fixed.values())
+    return problem if alike and not problem.known else thinned(problem, 100)
 
 
 def thinned(problem: Problem, rows: int) -> Problem:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine import linalg, moments
-from srlib.engine.ordering import thinned
+from srlib.engine.ordering import typical_rows
 from srlib.engine.problem import Problem
-
-_ROWS = 100  # enough to average a property of the rows' distributions
 
 
 @np.errstate(all="ignore")
@@ -30,7 +28,7 @@ def restored(problem: Problem, theta: np.ndarray) -> np.ndarray:
         drift = ((third[:, :m] * spread / 2 - hessian[:, :m] * pull) * weights).sum(axis=2)
         return [linalg.solve_positive(K, drift[..., None])[:, 1:, 0]]
 
-    (slope,) = moments.expect(thinned(problem, _ROWS), theta, 3, summarise)
+    (slope,) = moments.expect(typical_rows(problem), theta, 3, summarise)
     chart, p = problem.chart, problem.p
     point, share = chart.to_line(theta), np.minimum(p / problem.count, 1 - 1 / problem.n)
     step = -np.log1p(-share)[:, None] * slope.mean(axis=1) / chart.slope(point)[:, p:]

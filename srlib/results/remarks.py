@@ -122,7 +122,7 @@ def _dispersion(fitted: Fitted) -> str | None:
     family = "beta-binomial" if problem.known else "negative binomial"
     # The Pearson statistic of a clean sample would seldom be this large.
     spare = max(problem.n - max(problem.p, 1), 1)
-    verb = "are over-dispersed. They are" if chdtrc(spare, ratio * spare) < 0.01 else "are"
+    verb = "are over-dispersed. They are" if chdtrc(spare, ratio * spare) < 0.001 else "are"
     return (
         f"The counts {verb} fitted as {family}, with on average {ratio:,.2f} times the "
         f"{fitted.model.name} variance."

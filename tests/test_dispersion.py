@@ -9,9 +9,11 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import srlib as sr
+from srlib.engine.loss import loss_of
 from srlib.models import quadrature
 from srlib.models.dispersed import beta_binomial, negative_binomial
 from srlib.models.special import LogRising
+from srlib.scores import GAMMA
 
 
 def columns(**values):
@@ -30,6 +32,8 @@ def test_the_rising_factorial_keeps_its_digits(order, r, x):
 def check_family(family, at, law, support):
     """The density, its peak, and the short rule's integral of the density to the power 1.5."""
     assert_allclose(family.logpdf(support[None, :20], at)[0], law.logpmf(support[:20]), rtol=1e-7)
+    peak = loss_of(family, sr.Brier()).log_peak(at | {GAMMA.name: np.full((1, 1), 2.0)})
+    assert peak.item() == pytest.approx(law.logpmf(support).max(), abs=1e-7)
     nodes, weights, _ = quadrature.rule(family, at)
     found = (weights * np.exp(family.logpdf(nodes, at) / 2) * nodes).sum()
     assert found == pytest.approx(law.pmf(support) ** 1.5 @ support, rel=1e-5)

@@ -166,13 +166,19 @@ class Loss:
         model = term.model
         if model.peak:
             unused = [np.zeros(())] * len(model.x)
-            return self.evaluate(term, model.peak(**model.symbols), unused, values)[()]
+            return self.evaluate(term, _declared_peak(model), unused, values)[()]
         if not model.dim:
             return quadrature.log_peak(model, {name: values[name] for name in model.symbols})
         if model.location:
             centre = [values[model.location]] * model.dim
             return self.evaluate(term, term.log_density, centre, values)[()]
         return heights.max(axis=-1, keepdims=True)
+
+
+@lru_cache(maxsize=256)
+def _declared_peak(model: Model) -> sp.Expr:
+    assert model.peak
+    return model.peak(**model.symbols)
 
 
 def _is_short(expression: sp.Expr) -> bool:

@@ -7,7 +7,7 @@ row, and the family becomes the nominal one as it falls to 1.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from sympy.codegen.cfunctions import log1p
 
 from srlib.models import quadrature
 from srlib.models.model import Model
-from srlib.models.special import LogRising
+from srlib.models.special import Larger, LogRising
 
 _ABOVE_ONE = (1.0, np.inf)
 
@@ -90,7 +90,7 @@ def negative_binomial() -> Dispersed:
         return 1 + mean / _size(mean, **shape)
 
     def peak(mean: sp.Expr, **shape: sp.Expr) -> sp.Expr:
-        mode = sp.floor(sp.Max(mean - mean / _size(mean, **shape), 0))
+        mode = sp.floor(Larger(mean - mean / _size(mean, **shape), 0))
         return _negative_binomial(mode, mean, **shape)
 
     def sample(rng: np.random.Generator, size: Any, mean: np.ndarray, **shape: np.ndarray) -> Any:
@@ -147,9 +147,9 @@ def beta_binomial() -> Dispersed:
     def peak(p: sp.Expr, dispersion: sp.Expr, typical: sp.Expr, trials: sp.Expr) -> sp.Expr:
         size = typical / (dispersion - 1)
         inner = sp.floor((trials + 1) * (size * p - 1) / (size - 2))
-        modes = (sp.S.Zero, sp.Min(sp.Max(inner, 0), trials), trials)
+        modes = (sp.S.Zero, -Larger(-Larger(inner, 0), -trials), trials)
         heights = (_beta_binomial(mode, p, dispersion, typical, trials) for mode in modes)
-        return sp.Max(*heights, evaluate=False)
+        return reduce(Larger, heights)
 
     def sample(rng: np.random.Generator, size: Any, **at: np.ndarray) -> Any:
         total = at["typical"] / (at["dispersion"] - 1)

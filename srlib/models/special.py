@@ -178,6 +178,13 @@ class CappedExp(sp.Function):
         return np.exp(np.minimum(u, 150.0))
 
 
+class Larger(sp.Function):
+    """The larger of two values. SymPy's ``Max`` tries to prove which it is, and that is slow."""
+
+    nargs, is_real = 2, True
+    numeric = _imp_ = staticmethod(np.fmax)
+
+
 class IfPositive(sp.Function):
     """u where it is positive and NaN elsewhere, for a formula that holds only there."""
 

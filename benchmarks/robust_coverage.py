@@ -59,11 +59,13 @@ def proportions(rng, x):
 
 def clusters(rng, x):
     """Groups of three that share a t₄ effect."""
-    return 1 + SLOPE * x + np.repeat(rng.standard_t(4, len(x) // 3), 3) + rng.normal(size=len(x))
+    return (
+        1 + SLOPE * x + rng.standard_t(4, len(x))[np.arange(len(x)) // 3] + rng.normal(size=len(x))
+    )
 
 
 def clustered_covariate(rng, n):
-    return (np.repeat(rng.normal(size=n // 3), 3) + rng.normal(size=n)) / np.sqrt(2)
+    return (rng.normal(size=n)[np.arange(n) // 3] + rng.normal(size=n)) / np.sqrt(2)
 
 
 SETTINGS = {

@@ -47,7 +47,8 @@ def fit(
         By default Tsallis; Hyvärinen for an unnormalised model; pairwise for clusters. The default
         Tsallis score takes the lowest gamma, from that of 95% efficiency upwards, whose fit agrees
         with all the more robust ones. Rows that this fit all but rules out are deleted, and counts
-        get a free `Fit.dispersion`. A score that you give is minimised as it is, on every row.
+        get a free `Fit.dispersion`. A score that you give, unless it is ``Tsallis("auto")``, is
+        minimised as it is, on every row.
     fixed
         Parameters to hold, as in ``{"mu": 0}``.
     groups

@@ -10,7 +10,7 @@ import numpy as np
 
 from srlib.engine import moments
 from srlib.engine.fitted import Fitted, off_edges
-from srlib.engine.linalg import power
+from srlib.engine.linalg import inverse, power
 from srlib.engine.problem import Problem
 from srlib.errors import InferenceError, check_choice, check_names
 from srlib.models.domains import POSITIVE, REAL, Chart, Domain
@@ -103,6 +103,12 @@ def calibrate(fitted: Fitted, name: str, root: str, coordinates: Any) -> Calibra
         forth = np.linalg.inv(back)
         change = chart.slope(chart.to_line(estimate))[:, None] * forth
         K, G = (change.T @ matrix[0] @ change for matrix in (weight * sandwich.K, sandwich.G))
+        if not np.isfinite(inverse(np.stack([K, G]))).all():
+            raise InferenceError(
+                "The information is too near singular to calibrate a posterior, as when a row of no "
+                "weight has a covariate a million times the others'. If such values are codes for "
+                "missing ones, replace them with NaN."
+            )
         C = forth @ matrix_root(K, G, root) @ back
     least = float(fitted.estimate.solution.total[0])
     spread, shift = np.ones(len(C)), np.zeros(len(C))

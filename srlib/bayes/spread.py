@@ -138,9 +138,8 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
         errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T))
         goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
     fits, left = Fits.single(fitted), np.arange(p, k)
-    accurate = not (
-        (problem.model.support.whole and k == 1) or fitted.at_boundary or p * p > problem.n
-    )
+    alone = k == 1 and (problem.model.support.whole or problem.model.location in problem.others)
+    accurate = not (alone or fitted.at_boundary or p * p > problem.n)
     for method in ("skew" if accurate else "auto", "adjusted"):
         if left.size:
             ends = limits(fits, left, 2 * TAILS[0], method, fixed_stream())[0].T

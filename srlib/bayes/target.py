@@ -86,6 +86,11 @@ class Target:
         """The unconstrained coordinates of the user's parameters at each row of ``v``."""
         return (self.calibration.problem.back @ self.frame.to_point(v)[0].T).T
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How the prior was made proper, in sentences."""
+        return (*self.prior.notes, *([self.taper.note] if self.taper else []))
+
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:
         """Directions of ``v`` in which long tails run, each with a position at which it is 1.
 

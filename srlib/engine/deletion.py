@@ -17,6 +17,7 @@ _IGNORED = (0.05, 0.005)  # Tsallis weights; deleting a row that still pulls cou
 _LEVERAGE = 0.1  # those weights are for this leverage or more
 REMOTE = np.mean(_RULED_OUT)
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
+_WILD = 15.0  # in logs or logits, from the median row
 _PASSES = 8
 
 
@@ -46,12 +47,21 @@ def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
     return problem if kept.min() == 1 else replace(problem, weights=problem.weighted(kept))
 
 
+def without_impossible(problem: Problem, start: np.ndarray) -> Problem:
+    """Delete, before any search, the rows that are so far out that their loss may overflow."""
+    if not problem.model.predictor:
+        return problem
+    fall, predictor = problem.falls(start), problem.values(start)[problem.model.predictor]
+    kept = (fall < _SCREEN[1]) | (np.abs(predictor - np.median(predictor, axis=1)[:, None]) < _WILD)
+    return problem if kept.all() else replace(problem, weights=problem.weighted(1.0 * kept))
+
+
 def without_outliers(problem: Problem, theta: np.ndarray) -> Problem:
     """Taper the weights of the rows that the model rules out, whatever their pull."""
     if any(term.blocks for term in problem.loss.terms):
         return problem
-    fall = np.nan_to_num(problem.falls(theta), nan=0.0)
-    kept = _plausible(problem, theta, fall, fall > -np.inf, _DOUBTED).reshape(fall.shape)
+    fall = problem.falls(theta)
+    kept = _plausible(problem, theta, fall, np.full(fall.shape, True), _DOUBTED).reshape(fall.shape)
     return replace(problem, weights=np.minimum(_weights(problem, kept.shape), kept))
 
 

@@ -105,12 +105,16 @@ def freed(problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray] | N
     return replace(problem, fixed=fixed), np.c_[theta, value]
 
 
+@np.errstate(all="ignore")
 def mean_ratio(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    """The mean ratio of each sample's fitted variance to its nominal one."""
+    """The mean ratio of the fitted variance to its nominal one, over rows that count."""
     wider = wider_family(problem)
     if not wider or problem.family is not wider.family:
         return np.ones(len(theta))
-    return np.mean(wider.variance_ratio(**_values(problem, theta)), axis=1)
+    at = _values(problem, theta)
+    counted = problem.weighted(np.ones((len(theta), problem.n)) * (at.get("trials", 1) > 0))
+    ratios = np.where(counted > 0, wider.variance_ratio(**at), 0.0)
+    return (ratios * counted).sum(axis=1) / counted.sum(axis=1)
 
 
 def _values(problem: Problem, theta: np.ndarray) -> Values:

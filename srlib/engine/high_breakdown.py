@@ -16,11 +16,13 @@ import numpy as np
 from srlib.engine import linalg
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
+from srlib.models.catalogue import median_and_spread
 
 _FINALISTS = 6
 _REFINEMENTS = 5
 _BISQUARE = 1.548  # gives a scale of breakdown point 1/2 that estimates a normal sigma
 _CACHED = 2**16  # residuals held at once
+_STRANDED = 5.0  # scales; rows further off than this on both sides are no wide level
 _CUT = 2.5  # rows within this many scales are readmitted
 
 
@@ -57,6 +59,8 @@ def plane(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Plan
     # The best half fits too well by chance, and more so the more slopes there are to choose.
     scale = 1.4826 * (1 + (3 + continuous * (1 + (40 / n) ** 2)) / max(n - p, 1)) * scale
     cut = _CUT * np.maximum(scale, step / 2)[:, None]
+    if not continuous or p - continuous > 1:
+        _adopt_stranded_levels(design, y, coefficients, _STRANDED * cut / _CUT)
     for _ in range(3):
         kept = np.abs(y - coefficients @ design.matrix.T) <= cut
         coefficients = refit(design, y, coefficients, kept * 1.0)
@@ -96,10 +100,26 @@ def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
 def _with_levels_refitted(design: Design, y: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """Keep the slopes, and fit the discrete columns again to all the rows."""
     directions = design.discrete_directions()
+    coefficients = coefficients - coefficients @ directions @ directions.T
     levels = Design(("",) * directions.shape[1], design.matrix @ directions, directions)
     return (
         coefficients + _least_deviations(levels, y - coefficients @ design.matrix.T) @ directions.T
     )
+
+
+def _adopt_stranded_levels(
+    design: Design, y: np.ndarray, coefficients: np.ndarray, reach: np.ndarray
+) -> None:
+    """Move a level that lies between its rows, near none, to the one nearest the overall median."""
+    residual = y - coefficients @ design.matrix.T
+    gram = design.gram(1.0 * (np.abs(residual) <= reach))
+    sizes, axes = np.linalg.eigh(np.nan_to_num(gram))
+    for b in np.flatnonzero((sizes[:, 0] < 1e-9) & (reach[:, 0] > 0)):
+        unseen = axes[b][:, sizes[b] < 1e-9]
+        Z = design.matrix @ unseen
+        order = np.argsort(np.abs(y[b] - np.median(y[b])), kind="stable")
+        rows = _independent_rows(Z * (np.abs(Z) > 1e-6), order)
+        coefficients[b] += unseen @ np.linalg.lstsq(Z[rows], residual[b, rows])[0]
 
 
 def _order_statistic(values: np.ndarray, rank: int) -> np.ndarray:
@@ -151,7 +171,9 @@ def _independent_rows(Z: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _least_deviations(design: Design, y: np.ndarray) -> np.ndarray:
-    coefficients = least_squares(design, y)
+    # From plain least squares, one wild value would leave its level too far off to come back.
+    centre, spread = (part[:, None] for part in median_and_spread(y))
+    coefficients = least_squares(design, np.clip(y, centre - 10 * spread, centre + 10 * spread))
     for _ in range(12):
         distance = np.abs(y - coefficients @ design.matrix.T)
         floor = 0.1 * np.median(distance, axis=1, keepdims=True) + 1e-300

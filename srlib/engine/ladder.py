@@ -13,7 +13,7 @@ import numpy as np
 
 from srlib.engine import dispersion, efficiency, starts
 from srlib.engine.covariates import covariate_weights
-from srlib.engine.deletion import Rungs, refitted, with_deletions
+from srlib.engine.deletion import Rungs, refitted, with_deletions, without_impossible
 from srlib.engine.ordering import thinned, thinning
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status, minimise
@@ -50,6 +50,7 @@ class Ladder:
         """
         sample, most = thinned(problem, SUBSAMPLE), largest_alpha(problem)
         small, start = thinned(sample, 600), dispersion.with_shape(sample, start)
+        small = without_impossible(small, start)
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
         bottom = np.minimum(first, most)
         # A robust start can be far sharper than the fit, whose efficiency is what matters.
@@ -106,8 +107,10 @@ class Ladder:
     def approximate(self, problem: Problem, *, deleting: bool = True) -> Rungs:
         """Minimise from the ladder's start; for a large sample, on a subsample and no further."""
         part = problem if self._subsample is None else problem.rows(self._subsample)
-        rungs = Rungs(part, minimise(part, self.start))
-        used, solution = self._without_collapses(refitted(*rungs) if deleting else rungs)
+        first = without_impossible(part, self.start)
+        rungs = Rungs(first, minimise(first, self.start))
+        rungs = refitted(part, rungs.solution, first) if deleting else rungs
+        used, solution = self._without_collapses(rungs)
         solution.theta[~solution.found] = self.start[~solution.found]
         return Rungs(used if self._subsample is None else problem, solution)
 
@@ -125,10 +128,14 @@ class Ladder:
 
         Their density is higher than the rounding of the data allows; or, above the bottom rung,
         far higher than that of the high-breakdown start. With many rows for each coefficient, that
-        is more likely the start's fault.
+        is more likely the start's fault. Counts have collapsed when every one of them is certain.
         """
         problem, solution = rungs
-        if problem.model.support.whole or problem.model.dim:
+        if problem.model.dim:
+            return rungs
+        if problem.model.support.whole:
+            heights = problem.model.logpdf(problem.x, problem.values(solution.theta))
+            solution.status[heights.min(axis=1) > -1e-9] = Status.FAILED
             return rungs
         some = problem.rows(slice(0, None, max(problem.n // 1000, 1)))
         peak, first = (

@@ -74,7 +74,8 @@ class Loss:
     def falls(self, x: np.ndarray, values: Values) -> np.ndarray:
         """How far each whole row's log density lies below that of a perfectly fitted one."""
         height = self.model.logpdf(x, values)
-        return self._log_peak(self.terms[0], values, height) - height
+        fall = self._log_peak(self.terms[0], values, height) - height
+        return np.where(np.isfinite(fall), fall, np.inf)
 
     def rule(self, values: Values, *, fine: bool = False) -> quadrature.Rule:
         """A rule for expectations of this loss at parameters of shape (batch, 1).

@@ -168,7 +168,7 @@ class Moderation:
             noise, unseen = limit / (1 + 3 * limit), limit**2 / 3
         (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise, unseen)
         df, nuisance = (
-            1 / (1 / self.spare + inverse_df),
+            1 / ((len(problem.variables) > 1 or not location.any()) / self.spare + inverse_df),
             own(self._with_dispersion_free) / own(expected.V),
         )
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
@@ -200,7 +200,8 @@ class Moderation:
         p, (size, k) = self.problem.p, self.theta.shape
         rows = np.tile(np.eye(k), (size, 1, 1))
         if p:
-            rows[:, :p, :p] = self.principal(np.eye(p)[None]).mT
+            principal = self.principal(np.eye(p)[None]).mT
+            rows[:, :p, :p] = np.where(np.isfinite(principal), principal, np.eye(p))
         return rows, self.with_shared(rows[:, :p, :p].mT)
 
     def matrix(self, rows: np.ndarray, variances: np.ndarray) -> np.ndarray:

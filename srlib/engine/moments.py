@@ -138,7 +138,8 @@ def _weighted_sum(problem: Problem, local: np.ndarray, power: int) -> np.ndarray
 @np.errstate(all="ignore")
 def check_defined(problem: Problem, theta: np.ndarray) -> None:
     """Refuse a model and score whose estimating equation is biased or has infinite variance."""
-    problem = problem.rows(slice(0, None, max(problem.n // 8, 1)))
+    counted = np.flatnonzero(problem.weighted(np.ones((1, problem.n)))[0])
+    problem = problem.rows(counted[:: max(len(counted) // 8, 1)])
     model = problem.model
     pair = f"{problem.score} with {model.name}"
     if not model.dim:

@@ -204,12 +204,16 @@ class Problem:
         derivatives = self.loss.derivatives(self.x, self.values(theta), variables, order)
         return {index: self.weighted(part) for index, part in derivatives.items()}
 
+    @np.errstate(all="ignore")
     def weighted(self, rows: np.ndarray, power: int = 1) -> np.ndarray:
         """Multiply an array with leading axes (batch, n) by a ``power`` of the rows' weights."""
         if self.weights is None:
             return rows
         weights = self.weights if power == 1 else self.weights**power
-        return rows * weights[(..., *(None,) * max(np.ndim(rows) - 2, 0))]
+        weights = weights[(..., *(None,) * max(np.ndim(rows) - 2, 0))]
+        product = rows * weights
+        # A deleted row counts for nothing even if its loss has overflowed.
+        return product if np.isfinite(product.sum()) else np.where(weights == 0, 0.0, product)
 
     def falls(self, theta: np.ndarray) -> np.ndarray:
         """How far each row's log density lies below its peak, (batch, n)."""

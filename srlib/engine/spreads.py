@@ -44,12 +44,21 @@ class Spreads:
     @np.errstate(all="ignore")
     def at(self, Z: np.ndarray) -> np.ndarray:
         """The relative spread (batch, rows) of rows ``Z`` of a design, in the engine's basis."""
-        levels = Z @ self.directions - self.centre
-        excess, d = self.excess @ levels.T, len(self.centre)
-        evidence = np.nan_to_num(excess / (self.noise * np.linalg.norm(levels, axis=1)))
-        ratio, usual = _scale(self.mean + excess) / self.base, np.sqrt(2 * np.log(4 * d))
-        share = (1 - taper(evidence, usual - 0.6, usual + 0.6)) * (1 - taper(ratio, *_MATTERS))
+        excess, evidence = self._departures(Z)
+        ratio = _scale(self.mean + excess) / self.base
+        share = (1 - taper(evidence, -0.6, 0.6)) * (1 - taper(ratio, *_MATTERS))
         return 1 + share * (ratio - 1)
+
+    def are_plain(self, Z: np.ndarray) -> bool:
+        """Whether chance would seldom give so wide a level among these rows."""
+        return bool(self._departures(Z)[1].max() > 0.9)
+
+    @np.errstate(all="ignore")
+    def _departures(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's excess; and its normal score, less what is usual for the widest level."""
+        levels = Z @ self.directions - self.centre
+        excess, usual = self.excess @ levels.T, np.sqrt(2 * np.log(4 * len(self.centre)))
+        return excess, np.nan_to_num(excess / (self.noise * np.linalg.norm(levels, axis=1))) - usual
 
 
 def _scale(size: np.ndarray) -> np.ndarray:
@@ -68,7 +77,8 @@ def _regressed(
     excess = size @ (levels - centre) / n
     fitted = excess @ (levels - centre).T
     noise = np.maximum((size - fitted).std(axis=1, keepdims=True), _NULL_SD) / np.sqrt(n)
-    base = _scale(mean + np.minimum(fitted, 0).mean(axis=1, keepdims=True))
+    below = np.minimum(fitted, 0)  # the narrower a row's level, the more it counts in the base
+    base = _scale(mean + np.nan_to_num((below**2).sum(axis=1) / below.sum(axis=1))[:, None])
     return Spreads(directions, centre, excess, mean, noise, base)
 
 

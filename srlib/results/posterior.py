@@ -188,7 +188,7 @@ class Posterior(Summarised):
             f"{100 * (1 - alpha):g}% equal-tailed intervals, from {walkers} walkers of {steps:,} "
             f"steps and the {self._fitted.information} information."
         )
-        notes = [basis, *target.prior.notes, *([target.taper.note] if target.taper else [])]
+        notes = [basis, *target.notes]
         if competes(self._fitted):
             alone = target.taper and len(target.taper.modes) == 1
             held = "describes the estimate's alone" if alone else "is free to hold both"

@@ -64,7 +64,7 @@ def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
         _dispersion(fitted),
         _spreads(fitted, weights.index),
         _rival(fitted),
-        _lone_rows(fitted, weights.index),
+        _lone_rows(fitted, weights),
     ]
     return [note for note in notes if note] + ([] if fitted.at_boundary else residual_notes(fitted))
 
@@ -86,7 +86,7 @@ def _gamma(fitted: Fitted) -> str | None:
         return f"The estimated mean squared error is least at gamma = {1 + choice.alpha[0]:g}."
     efficient, disagreement = f"{1 + ladder.bottom[0]:.4f}", choice.disagreement[0]
     if choice.alpha[0] < ladder.bottom[0]:
-        return f"The score has no regular minimum at gamma = {efficient}, so a lower one serves."
+        return f"The start led to no regular minimum at gamma = {efficient}, so a lower one serves."
     if not choice.height[0] > 0:
         if choice.jump is None or choice.jump[0] < 0.4:
             return None
@@ -130,16 +130,19 @@ def _dispersion(fitted: Fitted) -> str | None:
 
 
 def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
-    if not fitted.estimate.spreads:
+    spreads, design = fitted.estimate.spreads, fitted.problem.design
+    if not (spreads and design):
         return None
     spread = fitted.problem.fixed["relative_spread"][0]
-    if (wide := spread > 1.05).any():
-        return (
-            "The residuals' spread is unequal between levels in this sample, so "
-            f"{wide.sum():,} rows are fitted with a wider one: up to {spread.max():.2f} times the "
-            f"others', at the level of row {_label(labels[spread.round(9).argmax()])}."
-        )
-    return None
+    if not (wide := spread > 1.05).any():
+        return None
+    finding = "The residuals are larger in some levels, perhaps by chance,"
+    if spreads.are_plain(design.matrix):
+        finding = "The residuals' spread is unequal between levels,"
+    return (
+        f"{finding} so {wide.sum():,} rows are fitted with a wider spread: up to {spread.max():.2f} "
+        f"times the others', at the level of row {_label(labels[spread.round(9).argmax()])}."
+    )
 
 
 def _rival(fitted: Fitted) -> str | None:
@@ -160,9 +163,9 @@ def competes(fitted: Fitted) -> bool:
     return bool(fitted.estimate.rival_share[0] > REAL_SHARE)
 
 
-def _lone_rows(fitted: Fitted, labels: pd.Index) -> str | None:
-    design = fitted.problem.design
-    if not design or not (alone := np.flatnonzero(design.leverage > 1 - 1e-8)).size:
+def _lone_rows(fitted: Fitted, weights: pd.Series) -> str | None:
+    design, labels, counts = fitted.problem.design, weights.index, weights.to_numpy() > _LOW_WEIGHT
+    if not design or not (alone := np.flatnonzero((design.leverage > 1 - 1e-8) & counts)).size:
         return None
     rows = ", ".join(map(_label, labels[alone[:8]])) + " and others" * (len(alone) > 8)
     return (

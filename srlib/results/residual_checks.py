@@ -69,6 +69,8 @@ def _unequal_spread(fitted: Fitted, rows: np.ndarray, z: np.ndarray) -> str | No
         X["the fitted value"] = design.predictor(fitted.theta[:, : problem.p])[0]
     distances = (X - X.median()).abs().drop(columns=levels)
     X = X.join(distances.add_prefix("the distance of ").add_suffix(" from its median"))
+    if fitted.estimate.spreads:  # the levels' own spreads have been fitted, and reported
+        X = X.drop(columns=[*levels, *X.filter(like="the fitted value")])
     ranks, size = X.loc[:, X.nunique() > 1].rank(), np.minimum(np.abs(z), _CAP)
     if ranks.empty:
         return None

@@ -155,7 +155,7 @@ class ExactPosterior(Summarised):
     @property
     def notes(self) -> tuple[str, ...]:
         """What was done to make the posterior proper, if anything."""
-        return self._target.prior.notes
+        return self._target.notes
 
     def interval(self, alpha: float = 0.05) -> pd.DataFrame:
         """The equal-tailed credible interval of probability 1 - ``alpha``.

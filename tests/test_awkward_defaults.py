@@ -1,0 +1,91 @@
+"""Wild values and thin levels, which the default must set aside and not stumble over."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import srlib as sr
+
+
+def line(n, seed):
+    x, e = np.random.default_rng(seed).normal(size=(2, n))
+    return pd.DataFrame({"x": x, "y": x + e, "g": np.arange(n) % 3})
+
+
+def agree(fit, other, names):
+    return ((fit.params - other.params)[names].abs() < 0.3 * other.bse[names]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("error", [30, 200, 1e12])
+@pytest.mark.parametrize("rows", [2, 3, 20])
+def test_one_wild_response_in_a_level_of_any_size(rows, error, seed):
+    data = line(100, seed)
+    data.loc[: rows - 1, "g"] = 9
+    data.loc[0, "y"] += error
+    fit = sr.regress("y ~ x + C(g)", data)
+    clean = sr.regress("y ~ x + C(g)", data[1:])
+    assert fit.score.gamma > 1.22
+    assert agree(fit, clean, ["x", "sigma"])
+    lower, upper, _ = fit.conf_int(names="C(g)[T.9]").iloc[0]
+    assert lower < clean.params["C(g)[T.9]"] < upper
+    if (rows, error) != (2, 30):  # two rows that far apart may as well be a wide level
+        assert fit.weights[0] == 0
+        assert agree(fit, clean, ["C(g)[T.9]"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("code", [-999, 50, 99])
+def test_a_code_for_a_missing_covariate_in_a_count_regression(code, seed):
+    data = line(60, seed)
+    data["y"] = 1 + np.random.default_rng(seed).poisson(np.exp(1 + data.x / 2))
+    data.loc[0, "x"] = code
+    fit = sr.regress("y ~ x", data, model=sr.Poisson())
+    assert fit.summary().table.notna().all(axis=None)
+    assert fit.weights[0] == 0
+    assert agree(fit, sr.regress("y ~ x", data[1:], model=sr.Poisson()), ["Intercept", "x"])
+
+
+@pytest.mark.parametrize("code", [9999, 999_999, 1e7])
+def test_a_rejected_row_of_extreme_leverage(code):
+    data = line(60, 1)
+    data.loc[0, "x"] = code
+    fit = sr.regress("y ~ x", data)
+    assert "fitted exactly" not in str(fit.summary(method="wald"))
+    try:
+        found = fit.posterior(rng=1, ess=500).draws["x"].median()
+    except sr.InferenceError as error:
+        found = fit.params["x"] * ("replace them with NaN" in str(error))
+    assert abs(found - fit.params["x"]) < 0.3 * fit.bse["x"]
+
+
+@pytest.mark.parametrize("n", [9, 20, 200])
+def test_counts_that_are_all_zero(n):
+    with pytest.raises(sr.InferenceError, match="at an end of its range"):
+        sr.fit(sr.Poisson(), np.zeros(n))
+
+
+def test_a_wide_levels_spread_is_found_in_a_large_sample():
+    data = line(6000, 0)
+    data["y"] = (data.y - data.x) * np.array([1, 1, 4])[data.g]
+    fit = sr.regress("y ~ C(g)", data)
+    widths = np.diff(fit.predict({"g": [0, 1, 2]}).filter(like="obs"))[:, 0]
+    assert widths / 3.92 == pytest.approx([1, 1, 4], rel=0.07)
+
+
+def test_rows_with_no_trials_do_not_dilute_the_dispersion():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"m": 5 * rng.integers(0, 3, 300)})
+    data["y"] = rng.binomial(data.m, rng.beta(2, 2, 300))
+    first, second = (
+        sr.regress("y ~ 1", d, model=sr.Binomial("m")) for d in (data, data[data.m > 0])
+    )
+    assert first.dispersion == pytest.approx(second.dispersion, rel=0.01)
+
+
+def test_a_mean_with_known_sigma_has_one_interval():
+    fit = sr.fit(sr.Normal(), line(8, 0).x, fixed={"sigma": 1})
+    exact = sr.exact_posterior(fit)
+    lengths = [np.ptp(table.iloc[0, :2]) for table in (exact.interval(), fit.conf_int())]
+    assert lengths[0] == pytest.approx(lengths[1], rel=0.15)
+    assert "levels off" in exact.notes[0]

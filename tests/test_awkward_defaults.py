@@ -73,6 +73,11 @@ def test_a_wide_levels_spread_is_found_in_a_large_sample():
     assert widths / 3.92 == pytest.approx([1, 1, 4], rel=0.07)
 
 
+def test_a_value_whose_square_overflows():
+    x = line(30, 0).x
+    assert agree(sr.fit(sr.Normal(), [*x, 1e300]), sr.fit(sr.Normal(), x), ["mu", "sigma"])
+
+
 def test_rows_with_no_trials_do_not_dilute_the_dispersion():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"m": 5 * rng.integers(0, 3, 300)})

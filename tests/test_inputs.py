@@ -151,7 +151,7 @@ REFUSALS = {
     "'a' in every usable row": lambda: regress("y ~ x + g", g="a"),
     "'y' is not finite in row 2": lambda: regress(y=np.where(X == 2, np.inf, X)),
     "'log\\(x\\)' is not finite in row 0": lambda: regress("y ~ log(x)"),
-    "cannot be computed in row 30": lambda: sr.fit(sr.Normal(), [*NOISE, 1e300]),
+    "cannot be computed in row 30": lambda: sr.fit(sr.Normal(), [*NOISE, 1e300], score=sr.Brier()),
     "support of Poisson .* rows 1, 2": lambda: sr.fit(sr.Poisson(), [1, -1, 0.5]),
     "row 0, which is outside the support": lambda: sr.fit(sr.Gamma(), [0, 1, 2]),
     "more than 'trials' allows in row 1": lambda: sr.fit(sr.Binomial([5, 2, 5]), [1, 3, 2]),

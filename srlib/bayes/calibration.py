@@ -105,9 +105,9 @@ def calibrate(fitted: Fitted, name: str, root: str, coordinates: Any) -> Calibra
         K, G = (change.T @ matrix[0] @ change for matrix in (weight * sandwich.K, sandwich.G))
         if not np.isfinite(inverse(np.stack([K, G]))).all():
             raise InferenceError(
-                "The information is too near singular to calibrate a posterior, as when a row of no "
-                "weight has a covariate a million times the others'. If such values are codes for "
-                "missing ones, replace them with NaN."
+                "The information is too near singular to calibrate a posterior, as when a row of "
+                "no weight has a covariate a million times the others'. If such values are codes "
+                "for missing ones, replace them with NaN."
             )
         C = forth @ matrix_root(K, G, root) @ back
     least = float(fitted.estimate.solution.total[0])

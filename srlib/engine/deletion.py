@@ -17,6 +17,7 @@ _IGNORED = (0.05, 0.005)  # Tsallis weights; deleting a row that still pulls cou
 _LEVERAGE = 0.1  # those weights are for this leverage or more
 REMOTE = np.mean(_RULED_OUT)
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
+_OVERFLOWING = 1e20  # a fall in log density
 _WILD = 15.0  # in logs or logits, from the median row
 _PASSES = 8
 
@@ -49,10 +50,14 @@ def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
 
 def without_impossible(problem: Problem, start: np.ndarray) -> Problem:
     """Delete, before any search, the rows that are so far out that their loss may overflow."""
-    if not problem.model.predictor:
+    if any(term.blocks for term in problem.loss.terms):
         return problem
-    fall, predictor = problem.falls(start), problem.values(start)[problem.model.predictor]
-    kept = (fall < _SCREEN[1]) | (np.abs(predictor - np.median(predictor, axis=1)[:, None]) < _WILD)
+    kept = (fall := problem.falls(start)) < _OVERFLOWING
+    if problem.model.predictor:
+        predictor = problem.values(start)[problem.model.predictor]
+        usual = np.abs(predictor - np.median(predictor, axis=1)[:, None]) < _WILD
+        kept &= (fall < _SCREEN[1]) | usual
+    kept |= ~kept.any(axis=1, keepdims=True)  # then it is the start that is impossible
     return problem if kept.all() else replace(problem, weights=problem.weighted(1.0 * kept))
 
 

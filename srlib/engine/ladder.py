@@ -13,7 +13,7 @@ import numpy as np
 
 from srlib.engine import dispersion, efficiency, starts
 from srlib.engine.covariates import covariate_weights
-from srlib.engine.deletion import Rungs, refitted, with_deletions, without_impossible
+from srlib.engine.deletion import REMOTE, Rungs, refitted, with_deletions, without_impossible
 from srlib.engine.ordering import thinned, thinning
 from srlib.engine.problem import Problem
 from srlib.engine.solver import Status, minimise
@@ -126,24 +126,28 @@ class Ladder:
     def _without_collapses(self, rungs: Rungs) -> Rungs:
         """Fail the minima that are on their way to an exact fit of a few rows.
 
-        Their density is higher than the rounding of the data allows; or, above the bottom rung,
-        far higher than that of the high-breakdown start. With many rows for each coefficient, that
-        is more likely the start's fault. Counts have collapsed when every one of them is certain.
+        Their density is higher than the rounding of the data allows, or makes every count certain.
+        Or, above the bottom rung, it rules out most of the rows, or is far higher than the start's.
+        With many rows for each coefficient, that last is more likely the start's fault.
         """
         problem, solution = rungs
         if problem.model.dim:
             return rungs
+        heights = problem.model.logpdf(problem.x, problem.values(solution.theta))
         if problem.model.support.whole:
-            heights = problem.model.logpdf(problem.x, problem.values(solution.theta))
             solution.status[heights.min(axis=1) > -1e-9] = Status.FAILED
             return rungs
-        some = problem.rows(slice(0, None, max(problem.n // 1000, 1)))
-        peak, first = (
-            np.median(some.loss.log_peak(some.centred_values(theta)), axis=1)
+        peaks, first = (
+            problem.loss.log_peak(problem.centred_values(theta))
             for theta in (solution.theta, self.start)
         )
-        most = max(_SHARPEST, self.problem.n / max(problem.p, 1) / 2)
-        sharp = (peak > first + np.log(most)) & (problem.gamma - 1 > self.bottom * (1 + 1e-9))
+        peak, most = (
+            np.median(peaks, axis=1),
+            max(_SHARPEST, self.problem.n / max(problem.p, 1) / 2),
+        )
+        sharp = peak > np.median(first, axis=1) + np.log(most)
+        sharp = sharp | (np.median(peaks - heights, axis=1) > REMOTE**2 / 2)
+        sharp &= problem.gamma - 1 > self.bottom * (1 + 1e-9)
         solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
         return rungs
 

@@ -75,7 +75,9 @@ def minimise(problem: Problem, start: np.ndarray, basis: np.ndarray | None = Non
     # With many rows a pass is dear, and stopping sooner still leaves about seven digits.
     slack = 30.0 if problem.n > 50_000 else 1.0
     for trials_left in reversed(range(_MAX_TRIALS)):
-        reach = np.abs(here.step / units).max(axis=0)
+        reach = np.abs(here.step / units)
+        reach[: problem.p] = np.linalg.norm(reach[: problem.p], axis=0)
+        reach = reach.max(axis=0)
         done = (here.fall <= slack**2 * _TOLERANCE * here.size) & (reach < slack * 1e-4)
         done |= (np.abs(here.step) <= 1e-15 * _magnitude(problem, here.point)).all(axis=0)
         done &= here.convex
@@ -149,18 +151,25 @@ def _examine(problem: Problem, point: np.ndarray, basis: np.ndarray | None) -> _
     fall = np.einsum("bj,bj->b", gradient, step)
     convex = np.isfinite(fall)
     if not convex.all():
-        bent = np.flatnonzero(~convex)
+        bent, shared = np.flatnonzero(~convex), problem.p if basis is None else 0
         bent = bent[np.isfinite(hessian[bent]).all(axis=(1, 2))]
-        step[bent] = _downhill(gradient[bent], hessian[bent], size[bent])
+        step[bent] = _downhill(gradient[bent], hessian[bent], size[bent], shared)
         fall = np.einsum("bj,bj->b", gradient, step)
     fall = np.where(np.isfinite(value + fall), np.abs(fall), np.nan)
     step = step if basis is None else np.einsum("bjm,bm->bj", basis, step)
     return _Local(point, value, size, np.ascontiguousarray(step.T), fall, convex, curvature)
 
 
-def _downhill(gradient: np.ndarray, hessian: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Newton's step with each curvature made positive, and a push off any saddle point."""
-    unit, scale = linalg.equilibrate(hessian)
+def _downhill(gradient: np.ndarray, hessian: np.ndarray, size: np.ndarray, p: int) -> np.ndarray:
+    """Newton's step with each curvature made positive, and a push off any saddle point.
+
+    The first ``p`` coordinates share one scale, so that the path, and with it the minimum that is
+    reached, does not depend on the basis of a design.
+    """
+    scale = linalg.equilibrate(hessian)[1]
+    if p:
+        scale[:, :p] = np.linalg.norm(hessian[:, :p, :p], axis=(1, 2))[:, None] ** 0.5 + 1e-150
+    unit = hessian / (scale[:, :, None] * scale[:, None])
     curvature, axes = np.linalg.eigh(np.clip(unit, -1e100, 1e100))
     along = -((gradient / scale)[:, None, :] @ axes)[:, 0] / np.maximum(np.abs(curvature), 1e-6)
     push = np.where(curvature < -1e-6, np.sqrt(1e-4 * size[:, None] / np.abs(curvature)), 0.0)

@@ -159,7 +159,10 @@ def _compared(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     lowest = path.problem.take(each * len(HEIGHTS) + rungs[-1])
     distance = _distance(path, path.compared) * (rungs[:, None] > rungs)
     chance = critical_value(lowest, alpha) * _fan_allowance(ladder, path.theta[:, -1], highest)
-    tolerated = np.maximum(chance, _NEGLIGIBLE * lowest.count[:, None] / path.compared.shape[2])
+    negligible = _NEGLIGIBLE / (
+        4 if lowest.is_binary else 1
+    )  # a trial's information is at most 1/4
+    tolerated = np.maximum(chance, negligible * lowest.count[:, None] / path.compared.shape[2])
     disagreement = (distance[:, -1] / tolerated).max(axis=1)
     # Once the bottom rung is plainly wrong, less bias is worth tolerating on the others.
     wrong = np.clip(disagreement - 1, 0, 1)[:, None]

@@ -50,6 +50,9 @@ def first_choice(null: Null) -> np.ndarray:
     room = TOLERANCE - (k + 3) / problem.n * ~located
     if (which := np.flatnonzero(room > 0)).size:
         wald, adjusted = _leading_errors(null.take(which))
+        # Wald's leading terms can cancel by chance, while the next, from an edge, is still large.
+        strides = pick(fits.strides * problem.chart.bounded, null.which)[which, 0]
+        wald += 2 * strides**2
         choice[which[adjusted < room[which]]] = "adjusted"
         choice[which[wald < room[which]]] = "wald"
     choice[wald_share(null) == 1] = "wald"

@@ -140,8 +140,9 @@ def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
     if spreads.are_plain(design.matrix):
         finding = "The residuals' spread is unequal between levels,"
     return (
-        f"{finding} so {wide.sum():,} rows are fitted with a wider spread: up to {spread.max():.2f} "
-        f"times the others', at the level of row {_label(labels[spread.round(9).argmax()])}."
+        f"{finding} so {wide.sum():,} rows are fitted with a wider spread: up to "
+        f"{spread.max():.2f} times the others', at the level of row "
+        f"{_label(labels[spread.round(9).argmax()])}."
     )
 
 

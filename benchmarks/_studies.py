@@ -63,7 +63,8 @@ def run(study, cells, name, for_the_book):
     chosen = [cell for cell in cells if all(word in repr(cell) for word in sys.argv[1:])]
     seeds = (np.random.default_rng(zlib.crc32(repr(cell).encode())) for cell in chosen)
     calls = (delayed(study)(*cell, rng) for cell, rng in zip(chosen, seeds, strict=True))
-    table = pd.DataFrame(Parallel(n_jobs=int(os.environ.get("JOBS", "-1")))(calls))
+    workers = Parallel(int(os.environ.get("JOBS", "-1")), "multiprocessing", batch_size=1)
+    table = pd.DataFrame(workers(calls))
     print(table.round(3).to_string(index=False))
     if not sys.argv[1:]:
         table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4f")

@@ -78,6 +78,15 @@ def test_a_value_whose_square_overflows():
     assert agree(sr.fit(sr.Normal(), [*x, 1e300]), sr.fit(sr.Normal(), x), ["mu", "sigma"])
 
 
+def test_a_line_through_three_rows():
+    data = {"x": [150, 750, 1500], "y": [1, 2, 3]}
+    with pytest.raises(sr.InferenceError, match=r"3 rows.*LogScore"):
+        sr.regress("y ~ x", data).posterior()
+    fit = sr.regress("y ~ x", data, score=sr.LogScore())
+    found, wanted = fit.posterior(rng=1).interval().loc["x"], fit.conf_int().iloc[1, :2]
+    assert np.abs(found - wanted).max() < 0.2 * np.ptp(wanted)
+
+
 def test_rows_with_no_trials_do_not_dilute_the_dispersion():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"m": 5 * rng.integers(0, 3, 300)})

@@ -109,7 +109,7 @@ def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
 
 @np.errstate(divide="ignore")
 def with_t_tails(fitted: Fitted) -> Fitted:
-    """Widen a moderated variance by its t quantiles, along axes that no coding of levels moves."""
+    """Widen moderated coefficients by their t quantiles, along axes that no coding moves."""
     assert fitted.moderation
     variance, df, *_ = fitted.moderation.axes[1]
     # Most contrasts mix several axes, and so have more degrees of freedom than any one of them.
@@ -117,6 +117,7 @@ def with_t_tails(fitted: Fitted) -> Fitted:
     own = np.maximum(1 / df - least, 0)
     own[:, :p] *= (1 + 3 / (p + 2)) / 2
     widening = stdtrit(1 / np.minimum(least + own, 1 / df), TAILS[1]) / ndtri(TAILS[1])
+    widening[:, p:] = 1  # these are given their limits afterwards
     return replace(fitted, sandwich=fitted.moderation.sandwich(variance * widening**2))
 
 
@@ -125,8 +126,8 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
     Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
-    is not to be trusted; or failing those, r_adj's. The coefficients share one factor. It takes
-    back what an unknown scale adds to their tails, since `with_t_tails` has counted that already.
+    has none or is not to be trusted. The coefficients share one factor. It takes back what an
+    unknown scale adds to their tails, since `with_t_tails` has counted that already.
     """
     assert fitted.moderation
     problem, p, k = fitted.problem, fitted.problem.p, len(fitted.named)
@@ -140,7 +141,7 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
     fits, left = Fits.single(fitted), np.arange(p, k)
     alone = k == 1 and (problem.model.support.whole or problem.model.location in problem.others)
     accurate = not (alone or fitted.at_boundary or p * p > problem.n)
-    for method in ("skew" if accurate else "auto", "adjusted"):
+    for method in ("skew", "auto")[not accurate :]:
         if left.size:
             ends = limits(fits, left, 2 * TAILS[0], method, fixed_stream())[0].T
             centre, chart = fits.centre[0, left], problem.chart

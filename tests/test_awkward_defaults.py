@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import srlib as sr
 
@@ -80,10 +81,10 @@ def test_a_value_whose_square_overflows():
 
 def test_a_line_through_three_rows():
     data = {"x": [150, 750, 1500], "y": [1, 2, 3]}
-    with pytest.raises(sr.InferenceError, match=r"3 rows.*LogScore"):
-        sr.regress("y ~ x", data).posterior()
-    fit = sr.regress("y ~ x", data, score=sr.LogScore())
-    found, wanted = fit.posterior(rng=1).interval().loc["x"], fit.conf_int().iloc[1, :2]
+    fit, exact = sr.regress("y ~ x", data), stats.linregress(data["x"], data["y"])
+    with pytest.raises(sr.InferenceError, match=r"3 rows.*conf_int"):
+        fit.posterior()
+    found, wanted = fit.conf_int().iloc[1, :2], stats.t(1, exact.slope, exact.stderr).interval(0.95)
     assert np.abs(found - wanted).max() < 0.2 * np.ptp(wanted)
 
 

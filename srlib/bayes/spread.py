@@ -117,8 +117,16 @@ def with_t_tails(fitted: Fitted) -> Fitted:
     own = np.maximum(1 / df - least, 0)
     own[:, :p] *= (1 + 3 / (p + 2)) / 2
     widening = stdtrit(1 / np.minimum(least + own, 1 / df), TAILS[1]) / ndtri(TAILS[1])
+    widening /= _scale_widening(fitted)
     widening[:, p:] = 1  # these are given their limits afterwards
     return replace(fitted, sandwich=fitted.moderation.sandwich(variance * widening**2))
+
+
+def _scale_widening(fitted: Fitted) -> float:
+    """The part of a t quantile that a posterior gains by itself, from an unknown scale."""
+    assert fitted.moderation
+    spare = fitted.moderation.spare[0, 0] if fitted.problem.others else np.inf
+    return float(stdtrit(spare, TAILS[1]) / ndtri(TAILS[1]))
 
 
 @np.errstate(all="ignore")
@@ -126,8 +134,8 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
     Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
-    has none or is not to be trusted. The coefficients share one factor. It takes back what an
-    unknown scale adds to their tails, since `with_t_tails` has counted that already.
+    has none or is not to be trusted. The coefficients share one factor. It makes up for the
+    difference between what an unknown scale adds to their tails and what a t quantile would.
     """
     assert fitted.moderation
     problem, p, k = fitted.problem, fitted.problem.p, len(fitted.named)
@@ -136,7 +144,7 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
         rows = fitted.moderation.axes[0][0, :p]
         along = Weighted(problem.from_named(draws.values) @ rows.T, draws.weights)
         lengths = np.diff(along.interval(2 * TAILS[0]))[:, 0]
-        errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T))
+        errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T)) * _scale_widening(fitted)
         goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
     fits, left = Fits.single(fitted), np.arange(p, k)
     alone = k == 1 and (problem.model.support.whole or problem.model.location in problem.others)

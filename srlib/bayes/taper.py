@@ -50,7 +50,7 @@ class Taper:
         if problem.p and problem.others and problem.n - problem.p < 2:
             raise InferenceError(
                 f"{problem.n} rows leave one degree of freedom for the scale, too few for a robust "
-                "posterior: it has no body apart from its tails. Add rows, or use score=LogScore()."
+                "posterior: it has no body apart from its tails. Add rows, or use conf_int()."
             )
         outside = np.clip(float(problem.n) ** -3, 1e-15, _OUTSIDE)
         square = k * fdtri(k, spare, 1 - outside) if problem.others else chdtri(k, outside)

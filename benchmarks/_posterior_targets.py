@@ -31,14 +31,19 @@ class Case:
     prior: str = "reference"
 
     def log_density(self, post, xp=np, special=special):
-        """The log density of one point, with the weight, matrix C and region of ``post``."""
+        """The log density of one point, with the weight, C, taper and region of ``post``."""
         centre = self.to_line(self.fit.params.to_numpy())
         low, high = self.to_line(post.region.to_numpy().T)
-        C, weight = post.C.to_numpy(), post.weight
+        C, weight, taper = post.C.to_numpy(), post.weight, post._target.taper
+        to_working = np.linalg.inv(post._fitted.problem.back)
 
         def log_density(point):
             star = centre + C @ (point - centre)
             value = self.log_prior(point, xp, special) - weight * self.score(star, xp)
+            if taper:
+                gap = to_working @ (star - centre)
+                square = gap @ taper.metric @ gap
+                value -= (xp.sqrt(xp.maximum(square, taper.radius**2)) - taper.radius) ** 2 / 2
             return xp.where(((low <= point) & (point <= high)).all(), value, -np.inf)
 
         return log_density
@@ -51,7 +56,7 @@ def _log_last(values):
 def salinity():
     """§5.3: Tsallis regression at 95% efficiency. The prior is flat in beta and log sigma."""
     data = sr.datasets.salinity()
-    fit = sr.regress("Y ~ X1 + X2 + X3", data, information="expected")
+    fit = sr.regress("Y ~ X1 + X2 + X3", data, score=sr.Tsallis(), information="expected")
     X, y = np.c_[np.ones(len(data)), data[["X1", "X2", "X3"]]], data["Y"].to_numpy()
     gamma = fit.score.gamma
     alpha = gamma - 1

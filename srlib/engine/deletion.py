@@ -115,5 +115,5 @@ def refitted(problem: Problem, solution: Solution, used: Problem | None = None) 
     return Rungs(replace(problem, weights=None if weights.min() == 1 else weights), solution)
 
 
-def _weights(problem: Problem, shape: tuple[int, int]) -> np.ndarray:
+def _weights(problem: Problem, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(1.0 if problem.weights is None else problem.weights, shape)

@@ -85,7 +85,7 @@ def test_a_line_through_three_rows():
     with pytest.raises(sr.InferenceError, match=r"3 rows.*conf_int"):
         fit.posterior()
     found, wanted = fit.conf_int().iloc[1, :2], stats.t(1, exact.slope, exact.stderr).interval(0.95)
-    assert np.abs(found - wanted).max() < 0.2 * np.ptp(wanted)
+    assert np.abs(found.to_numpy() - wanted).max() < 0.2 * np.ptp(wanted)
 
 
 def test_rows_with_no_trials_do_not_dilute_the_dispersion():

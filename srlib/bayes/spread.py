@@ -146,16 +146,15 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
         lengths = np.diff(along.interval(2 * TAILS[0]))[:, 0]
         errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T)) * _scale_widening(fitted)
         goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
-    fits, left = Fits.single(fitted), np.arange(p, k)
-    alone = k == 1 and (problem.model.support.whole or problem.model.location in problem.others)
-    accurate = not (alone or fitted.at_boundary or p * p > problem.n)
-    for method in ("skew", "auto")[not accurate :]:
-        if left.size:
-            ends = limits(fits, left, 2 * TAILS[0], method, fixed_stream())[0].T
-            centre, chart = fits.centre[0, left], problem.chart
-            holds = (chart.low[left] < ends[0]) & (ends[0] < centre) & (centre < ends[1])
-            holds &= ends[1] < np.minimum(chart.high[left], ends[0] + 1.9 * chart.half_turn[left])
-            goal.limits[:, left[holds]], left = ends[:, holds], left[~holds]
+    fits, chart, left = Fits.single(fitted), problem.chart, np.arange(k) >= p
+    quick = left & ~fits.located & fits.regular & (not fits.counts) & (p * p <= problem.n)
+    for method, suited in (("skew", quick), ("auto", True)):
+        if (which := np.flatnonzero(left & suited)).size:
+            ends = limits(fits, which, 2 * TAILS[0], method, fixed_stream())[0].T
+            centre, turn = fits.centre[0, which], 1.9 * chart.half_turn[which]
+            holds = (chart.low[which] < ends[0]) & (ends[0] < centre) & (centre < ends[1])
+            holds &= ends[1] < np.minimum(chart.high[which], ends[0] + turn)
+            goal.limits[:, which[holds]], left[which[holds]] = ends[:, holds], False
     return matched(kernel, draws, goal, least=0.0)
 
 

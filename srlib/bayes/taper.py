@@ -15,7 +15,6 @@ from scipy.special import chdtri, fdtri
 from srlib.bayes.calibration import Calibration
 from srlib.engine.fitted import Fitted
 from srlib.engine.minima import REAL_SHARE
-from srlib.errors import InferenceError
 
 _OUTSIDE = 1e-4  # of the posterior's large-sample law; less with many rows, as its own errors are
 _WIDEST = 10.0  # standard errors
@@ -47,11 +46,6 @@ class Taper:
         metric = kernel.weight * fitted.sandwich.K[0] * np.outer(slope, slope)
         # An unknown scale gives the other parameters the tails of a t distribution.
         spare = max(problem.count[0] - max(problem.p, 1), 1)
-        if problem.p and problem.others and problem.n - problem.p < 2:
-            raise InferenceError(
-                f"{problem.n} rows leave one degree of freedom for the scale, too few for a robust "
-                "posterior: it has no body apart from its tails. Add rows, or use conf_int()."
-            )
         outside = np.clip(float(problem.n) ** -3, 1e-15, _OUTSIDE)
         square = k * fdtri(k, spare, 1 - outside) if problem.others else chdtri(k, outside)
         radius = min(np.sqrt(square), _WIDEST + np.sqrt(k))

@@ -50,6 +50,8 @@ class Frame:
             growth = np.log(spread[1:, located] / spread[0, located]).mean(axis=1) / 2
             # Only a true scale is followed; weaker ties level off, and the proposal learns them.
             tilt[chart.bounded] = np.abs(growth / scale[chart.bounded] - 1) < 0.05
+            # The kernel sees a scale whose logarithm has been stretched by C.
+            tilt *= np.where(calibration.coordinates.bounded, np.diag(calibration.C), 1.0)
         return cls(centre, scale, variance / np.outer(error, error), located, tilt)
 
     @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.special import chdtri
 
+from srlib.engine import moments
 from srlib.engine.problem import Problem, Totals
 from srlib.models.dispersed import Dispersed, beta_binomial, negative_binomial
 from srlib.models.model import LINKS, Model, Values
@@ -95,14 +96,35 @@ def settled(nominal: Model, problem: Problem, theta: np.ndarray) -> tuple[Proble
     return replace(problem, fixed=fixed), theta
 
 
-def freed(problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray] | None:
-    """Undo `settled` for the dispersion itself, if there is one."""
+@np.errstate(all="ignore")
+def with_power_unsure(problem: Problem, theta: np.ndarray) -> tuple[moments.Sandwich, np.ndarray]:
+    """The model's sandwich with any free power held; and its variance, plus the power's share.
+
+    The estimates follow the power at a rate K⁻¹K_power. The barrier draws it towards 1.5 when it is
+    really 1 or 2, so its squared error is about 1 / (4 + its information).
+    """
+    full = moments.expected(problem, theta)
+    if "power" not in problem.others:
+        return full, full.V
+    rest = moments.Sandwich(full.K[:, :-1, :-1], full.J[:, :-1, :-1])
+    rate, information = rest.A @ full.K[:, :-1, -1:], np.nan_to_num(1 / full.V[:, -1:, -1:])
+    return rest, rest.V + rate @ rate.mT / (4 + information)
+
+
+def variance_with_shape_free(problem: Problem, theta: np.ndarray) -> np.ndarray | None:
+    """The model's variance of ``theta``, counting that a held shape was really estimated too."""
     wider = wider_family(problem)
     if not wider or problem.family is not wider.family:
         return None
-    fixed = dict(problem.fixed)
-    value = np.maximum(fixed.pop("dispersion"), 1.001) * np.ones(len(theta))
-    return replace(problem, fixed=fixed), np.c_[theta, value]
+    fixed, (size, k) = dict(problem.fixed), theta.shape
+    names = SHAPE[: 1 + bool("power" in fixed and problem.design)]
+    shape = np.column_stack([fixed.pop(name) * np.ones(size) for name in names])
+    shape[:, 0] = np.maximum(shape[:, 0], 1.001)
+    V = with_power_unsure(replace(problem, fixed=fixed), np.c_[theta, shape])[1]
+    # The dispersion lost degrees of freedom as a scale does, so far as it stands above 1.
+    spare = np.maximum(problem.count - max(problem.p, 1), 1)
+    lost = 1 + (1 - 1 / shape[:, 0]) * (problem.count / spare - 1)
+    return V[:, :k, :k] * lost[:, None, None]
 
 
 @np.errstate(all="ignore")

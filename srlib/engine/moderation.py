@@ -103,13 +103,8 @@ class Moderation:
     @cached_property
     def _with_dispersion_free(self) -> np.ndarray:
         """The model's variance, when a dispersion that is held was really estimated too."""
-        if not (free := dispersion.freed(self.problem, self.theta)):
-            return self.expected.V
-        # It lost degrees of freedom as a scale does, so far as it stands above the nominal.
-        above = 1 - 1 / free[1][:, -1:]
-        lost = 1 + above * (self.problem.count[:, None] / self.spare - 1)
-        V = moments.expected(*free).V[:, :-1, :-1]
-        return np.where(np.isfinite(V), V, self.expected.V) * lost[..., None]
+        V = dispersion.variance_with_shape_free(self.problem, self.theta)
+        return self.expected.V if V is None else np.where(np.isfinite(V), V, self.expected.V)
 
     @cached_property
     def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
@@ -167,10 +162,12 @@ class Moderation:
             mean = -2 * np.log1p(np.minimum(limit, 1)) / 3
             noise, unseen = limit / (1 + 3 * limit), limit**2 / 3
         (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise, unseen)
-        df, nuisance = (
-            1 / ((len(problem.variables) > 1 or not location.any()) / self.spare + inverse_df),
-            own(self._with_dispersion_free) / own(expected.V),
-        )
+        if not problem.loss.bounded:
+            # Heavy tails that raise a variance raise its own noise by about the square as much.
+            tails = np.where(location, 1, np.maximum(ratio, 1) ** 2)
+            inverse_df, extra = (np.minimum(x * tails, np.maximum(x, 0.25)) for x in (inverse_df, extra))
+        df = 1 / ((len(problem.variables) > 1 or not location.any()) / self.spare + inverse_df)
+        nuisance = own(self._with_dispersion_free) / own(expected.V)
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
 
     def with_shared(self, contrasts: np.ndarray) -> Moderated:

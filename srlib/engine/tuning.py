@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from srlib.engine import dispersion, leverage, moments
+from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import Rungs, with_deletions
 from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, largest_alpha
 from srlib.engine.ordering import thinning
@@ -76,14 +76,14 @@ def _path(
     theta = np.where(regular, solution.theta, flat.start)
     if flat.is_subsampled and deleting:
         problem = with_deletions(problem, theta)
+    model, variance = dispersion.with_power_unsure(problem, theta)
     problem, compared = dispersion.held(problem, theta, ("power",))
-    G = moments.expected(problem, compared).G
     _, _, gradient, hessian = problem.totals(compared)
     data = moments.Sandwich(hessian, leverage.variability(problem, compared, groups))
-    effect = np.einsum("bij,bji->b", G, data.V) / G.shape[-1]
+    effect = np.einsum("bij,bji->b", model.G, data.V) / compared.shape[1]
     if groups is None and not problem.model.support.whole:  # this much is noise, or outliers' doing
         effect /= 1 + 50 / problem.n
-    G /= np.fmax(effect, 1)[:, None, None]
+    G = linalg.inverse(variance) / np.fmax(effect, 1)[:, None, None]
     if flat.is_subsampled:  # one Newton step brings in all the rows
         compared = compared - (data.A @ gradient[..., None])[..., 0]
     regular &= np.isfinite(G).all(axis=2).all(axis=1, keepdims=True)

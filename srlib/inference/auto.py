@@ -39,15 +39,13 @@ def first_choice(null: Null) -> np.ndarray:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
         curved = problem.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
-    k, moderated = len(problem.names), fits.information == "moderated"
+    k = len(problem.names)
     choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
-    if moderated and problem.model.support.whole and len(problem.variables) == 1:
-        choice[:] = "adjusted"  # the steps between counts are larger than the higher-order terms
-    # Estimating k parameters inflates every pivot's variance by about this much. The t quantile of
-    # a moderated location allows for that already.
-    own = np.array([*problem.driven * problem.p, *problem.others])[null.which[:, 0]]
-    located = moderated & (own == problem.model.location) & (not problem.model.support.period)
-    room = TOLERANCE - (k + 3) / problem.n * ~located
+    if fits.counts and len(problem.variables) == 1:
+        choice[:] = "adjusted"
+    # Estimating k parameters inflates every pivot's variance by about this much. A t quantile
+    # allows for that already.
+    room = TOLERANCE - (k + 3) / problem.n * ~fits.located[null.which[:, 0]]
     if (which := np.flatnonzero(room > 0)).size:
         wald, adjusted = _leading_errors(null.take(which))
         # Wald's leading terms can cancel by chance, while the next, from an edge, is still large.
@@ -62,8 +60,7 @@ def first_choice(null: Null) -> np.ndarray:
 
 def last_resort(fits: Fits) -> str:
     """What serves where no expansion does."""
-    whole = fits.information == "moderated" and fits.problem.model.support.whole
-    return "bootstrap" if is_affordable(fits.problem) and not whole else "adjusted"
+    return "bootstrap" if is_affordable(fits.problem) and not fits.counts else "adjusted"
 
 
 def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:

@@ -86,7 +86,7 @@ def _joint(null: Null, method: str, rng: np.random.Generator) -> tuple[float, fl
     if method == "auto":
         # A joint test needs the most accurate method that any of its parameters does.
         needed = set(auto.first_choice(Null(null.fits, null.which.T, null.value.T)))
-        if fits.information == "moderated" and fits.problem.model.support.whole:
+        if fits.counts:
             needed = {"adjusted"}  # or the choice would depend on how levels are coded
         method = auto.last_resort(fits) if needed - {"wald", "adjusted"} else min(needed)
         for name in dict.fromkeys([method, *FALLBACKS]):

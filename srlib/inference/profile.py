@@ -68,6 +68,18 @@ class Fits:
         """Whether the information rests on the model, so that the model's cumulants apply."""
         return self.information in MODELLED
 
+    @property
+    def counts(self) -> bool:
+        """Whether these are moderated counts, whose steps are larger than higher-order terms."""
+        return self.information == "moderated" and self.problem.model.support.whole
+
+    @property
+    def located(self) -> np.ndarray:
+        """Which parameters (k,) are moderated locations on a line, and so have t intervals."""
+        problem = self.problem
+        own = np.array([*problem.driven * problem.p, *problem.others]) == problem.model.location
+        return own & (self.information == "moderated" and not problem.model.support.period)
+
     def take(self, where: np.ndarray | slice) -> Fits:
         """Some members of the batch."""
         if len(self.theta) == 1:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from srlib.engine import residuals
-from srlib.engine.deletion import without_outliers
+from srlib.engine.deletion import with_deletions
 from srlib.engine.fitted import Fitted
 from srlib.engine.ladder import SUBSAMPLE
 from srlib.engine.ordering import thinned
@@ -93,7 +93,7 @@ class Predictor:
             return normal
         problem = replace(thinned(fitted.problem, SUBSAMPLE), weights=None)
         theta = problem.from_named(fitted.restored[None])
-        problem = without_outliers(problem, theta) if problem.loss.bounded else problem
+        problem = with_deletions(problem, theta) if problem.loss.bounded else problem
         moments = residuals.first_moments(residuals.normal_scores(problem, theta))
         mean, square = (problem.weighted(each).sum() / problem.count[0] for each in moments)
         spare = max(1 - problem.p / fitted.problem.count[0], 1 / problem.n)

@@ -5,6 +5,7 @@ with a new design every 50 samples. For the slope, the study counts how often th
 `conf_int()`'s interval, in estimate ± t × `bse`, and in the default posterior's interval, found by
 importance sampling. ``prediction`` is the share of new responses, at the same covariates, inside
 `predict()`'s limits. A sample with no answer counts as a miss. Counts are slower, and get fewer.
+One setting is no regression: it covers the sigma of an `EquicorrelatedNormal`.
 """
 
 from collections.abc import Callable
@@ -85,7 +86,9 @@ SETTINGS = {
     "dispersion 3, log score": counts(3, 1)._replace(score=sr.LogScore()),
     "over-dispersed proportions": Setting(proportions, model=sr.Binomial(20), intercept=0.0),
 }
-CELLS = [(label, n) for n in (30, 100) for label in SETTINGS] + [("40 coefficients", 100)]
+VECTORS = "t₆ vectors, σ"
+CELLS = [(label, n) for n in (30, 100) for label in (*SETTINGS, VECTORS)]
+CELLS += [("40 coefficients", 100)]
 SETTINGS["40 coefficients"] = Setting(spread(np.ones_like), idle=38)
 
 
@@ -101,7 +104,22 @@ def whole_fit(setting, X, y, groups, rng):
     return covers(credible, SLOPE), covers(limits, setting.draw(rng, X[:, 1])).mean()
 
 
+def vectors(n, rng):
+    """Clusters of four from a multivariate t₆ with sigma = 1 and rho = 1/2."""
+    hits, credible = [], []
+    for sample in range(DESIGNS * BLOCK):
+        normal = rng.normal(size=(n, 4)) + rng.normal(size=(n, 1))
+        fit = sr.fit(sr.EquicorrelatedNormal(4), normal * np.sqrt(2 / rng.chisquare(6, (n, 1))))
+        hits.append(covers(fit.conf_int(names="sigma")[["lower", "upper"]].to_numpy(), 1))
+        if sample % BLOCK < WHOLE_FITS:
+            credible.append(covers(weighted_draws(fit._fitted, rng).interval(0.05)[1], 1))
+    row = {"setting": VECTORS, "n": n, "samples": len(hits), "interval": np.mean(hits)}
+    return row | {"whole_fits": len(credible), "posterior": np.mean(credible)}
+
+
 def study(label, n, rng):
+    if label == VECTORS:
+        return vectors(n, rng)
     setting, hits, whole = SETTINGS[label], [], []
     groups = setting.group_size and np.arange(n) // setting.group_size
     slow = (setting.model.support.whole and not setting.score) or setting.idle
@@ -125,7 +143,8 @@ def study(label, n, rng):
 
 
 def for_the_book(table):
-    shown = percent(table.set_index(["setting", "n"])[["interval", "posterior", "prediction"]])
+    shown = table.set_index(["setting", "n"])[["interval", "posterior", "prediction"]]
+    shown = percent(shown).where(shown.notna())
     wide = shown.unstack(sort=False).sort_index(axis=1, level="n", sort_remaining=False)
     wide.columns = [f"{SHORT[kind]} {n}" for kind, n in wide.columns]
     return wide.fillna("–").rename_axis("Setting")

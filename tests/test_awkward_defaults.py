@@ -79,13 +79,21 @@ def test_a_value_whose_square_overflows():
     assert agree(sr.fit(sr.Normal(), [*x, 1e300]), sr.fit(sr.Normal(), x), ["mu", "sigma"])
 
 
-def test_a_line_through_three_rows():
+@pytest.mark.parametrize("score", [None, sr.LogScore()], ids=str)
+def test_a_line_through_three_rows_has_the_limits_of_students_t(score):
     data = {"x": [150, 750, 1500], "y": [1, 2, 3]}
-    fit, exact = sr.regress("y ~ x", data), stats.linregress(data["x"], data["y"])
-    with pytest.raises(sr.InferenceError, match=r"3 rows.*conf_int"):
-        fit.posterior()
-    found, wanted = fit.conf_int().iloc[1, :2], stats.t(1, exact.slope, exact.stderr).interval(0.95)
-    assert np.abs(found.to_numpy() - wanted).max() < 0.2 * np.ptp(wanted)
+    fit, exact = sr.regress("y ~ x", data, score=score), stats.linregress(data["x"], data["y"])
+    wanted = stats.t(1, exact.slope, exact.stderr).interval(0.95)
+    for table in (fit.conf_int(), fit.posterior(rng=0).interval()):
+        assert np.abs(table.iloc[1, :2].to_numpy() - wanted).max() < 0.2 * np.ptp(wanted)
+
+
+def test_the_posterior_of_a_mean_of_four_has_the_confidence_limits():
+    fit = sr.fit(sr.Normal(), [0.3, -1.1, 0.9, 2.0], score=sr.LogScore())
+    found, wanted = (
+        t.iloc[0, :2].to_numpy() for t in (fit.posterior(rng=0).interval(), fit.conf_int())
+    )
+    assert np.abs(found - wanted).max() < 0.05 * np.ptp(wanted)
 
 
 def test_rows_with_no_trials_do_not_dilute_the_dispersion():

@@ -9,10 +9,13 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import srlib as sr
+from srlib.engine.estimation import estimate
 from srlib.engine.loss import loss_of
+from srlib.inference.profile import Fits
 from srlib.models import quadrature
 from srlib.models.dispersed import beta_binomial, negative_binomial
 from srlib.models.special import LogRising
+from srlib.reading.specification import specify
 from srlib.scores import GAMMA
 
 
@@ -116,3 +119,14 @@ def test_over_dispersed_proportions():
     post = fit.posterior(rng=1, ess=500)
     assert (post.draws.std() / fit.bse).between(0.8, 1.25).all()
     assert (post.predict({"x": [0], "m": [30]})["obs_ci_upper"] > 16).all()
+
+
+def test_a_slope_allows_for_the_unknown_power_of_the_variance():
+    """The errors, over their standard errors, have a mean square near 1 at dispersion 10."""
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(100), rng.normal(size=100)]
+    y = rng.poisson(rng.gamma(np.exp(X @ [1.5, 0.5]) / 9, 9, (80, 100)))
+    problem = specify(sr.Poisson(), None, 1.0 * y, None, ["a", "b"], X)
+    fits = Fits.of(estimate(problem, default=True, rivals=False), "moderated")
+    squares = ((fits.named[:, 1] - 0.5) / fits.errors[:, 1]) ** 2
+    assert abs(squares.mean() - 1) < 2.5 * np.sqrt(2 / 80)

@@ -169,3 +169,12 @@ def test_a_batch_gets_the_estimates_and_errors_of_single_fits(model, score):
         fit = sr.regress("y ~ x", {"x": X[:, 1], "y": sample}, model=model, score=score)
         assert (np.abs(fit.params[:2] - named[:2]) < 0.01 * errors[:2]).all()
         assert_allclose(fit.bse, errors, rtol=0.01)
+
+
+def test_a_near_group_at_high_leverage_does_not_drag_the_start():
+    rng, wrong = np.random.default_rng(0), np.arange(1000) < 200
+    X = design(1000, 3, rng)
+    X[wrong, 1] = 3 + X[wrong, 1] / 2
+    y = rng.normal(size=(40, 1000)) - 4 * wrong
+    slopes = (found := batch(X, y)).solution.theta @ found.problem.back[1]
+    assert np.median(np.abs(slopes)) < 0.2 < np.abs(np.linalg.lstsq(X, y.T)[0][1]).min()

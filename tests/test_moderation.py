@@ -9,6 +9,10 @@ from scipy import stats
 from scipy.special import expit
 
 import srlib as sr
+from srlib.engine.estimation import estimate
+from srlib.inference.intervals import limits
+from srlib.inference.profile import Fits
+from srlib.reading.specification import specify
 from tests.checks import share_off
 from tests.test_ladder import batch, design, misses
 from tests.test_sandwiches import table, textbook_cr2
@@ -158,3 +162,13 @@ def test_the_posterior_mean_of_a_prediction_is_a_mean():
     found = post.predict({"x": [14]}).iloc[0]
     assert_allclose(found[["mean", "mean_se"]], [means.mean(), means.std()], rtol=1e-3)
     assert means.median() < 0.8 * means.mean()
+
+
+@pytest.mark.parametrize(("information", "covers"), [("moderated", True), ("expected", False)])
+def test_sigma_of_heavy_tailed_clusters(information, covers):
+    rng, size = np.random.default_rng(0), (3000, 30)
+    normal = rng.normal(size=(*size, 4)) + rng.normal(size=(*size, 1))
+    x = normal * np.sqrt(2 / rng.chisquare(6, (*size, 1)))  # multivariate t, with sigma = 1
+    found = estimate(specify(sr.EquicorrelatedNormal(4), None, x, None), rivals=False)
+    ends = limits(Fits.of(found, information), np.full(3000, 1), 0.05, "auto", rng)[0]
+    assert (share_off(np.mean((ends[:, 0] < 1) & (ends[:, 1] > 1)), 0.95, 3000) < 3) == covers

@@ -22,7 +22,6 @@ _FINALISTS = 6
 _REFINEMENTS = 5
 _BISQUARE = 1.548  # gives a scale of breakdown point 1/2 that estimates a normal sigma
 _CACHED = 2**16  # residuals held at once
-_STRANDED = 5.0  # scales; rows further off than this on both sides are no wide level
 # Rows within so many scales are readmitted: generously at 5 rows a coefficient, where the winning
 # plane owes much to chance, and sparingly from 15, or the nearest outliers would drag in the rest.
 _CUTS, _ROWS_EACH = (2.5, 1.7), (5, 15)
@@ -61,13 +60,12 @@ def plane(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Plan
     # The best half fits too well by chance, and more so the more slopes there are to choose.
     scale = 1.4826 * (1 + (3 + continuous * (1 + (40 / n) ** 2)) / max(n - p, 1)) * scale
     cut = np.maximum(np.interp(n / p, _ROWS_EACH, _CUTS) * scale, 1.25 * step)[:, None]
-    scale = np.maximum(scale, step / 2)
     if not continuous or p - continuous > 1:
-        _adopt_stranded_levels(design, y, coefficients, _STRANDED * scale[:, None])
+        _adopt_stranded_levels(design, y, coefficients, cut)
     for _ in range(3):
         kept = np.abs(y - coefficients @ design.matrix.T) <= cut
         coefficients = refit(design, y, coefficients, kept * 1.0)
-    return Plane(coefficients, scale)
+    return Plane(coefficients, np.maximum(scale, step / 2))
 
 
 def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:

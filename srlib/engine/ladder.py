@@ -23,7 +23,9 @@ ALPHA_PER_ROW = 0.07
 # Covariate weights apply in full from this height. Even a twentieth of its weight lets a far-out
 # group carry a fit, so they must come in as soon as the bottom rung is left.
 _WEIGHTED_FROM = 0.04
-_SPAN = 7.0  # alpha at the top over alpha at the bottom
+# Alpha at the top over alpha at the bottom. Under a link the rows' densities differ in height, and
+# a high rung rests on the sharpest few.
+_SPAN, _LINKED_SPAN = 9.0, 7.0
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
 
@@ -46,7 +48,7 @@ class Ladder:
     def of(cls, problem: Problem, start: np.ndarray) -> Ladder:
         """Span the rungs by their efficiency, as far as the rows per coefficient allow.
 
-        In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 2.57.
+        In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 3.02.
         """
         sample, most = thinned(problem, SUBSAMPLE), largest_alpha(problem)
         small, start = thinned(sample, 600), dispersion.with_shape(sample, start)
@@ -61,7 +63,7 @@ class Ladder:
             bottom = np.minimum(bottom, most)
         if problem.model.support.whole:  # the sums over counts are laid out for gamma up to 2
             most = np.minimum(most, 1)
-        top = np.clip(_SPAN * first, bottom, most)
+        top = np.clip((_LINKED_SPAN if problem.model.predictor else _SPAN) * first, bottom, most)
         weights = None
         if problem.design and sample.design and problem.p and problem.model.predictor:
             weights = covariate_weights(problem.design, sample.design)

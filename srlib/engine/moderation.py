@@ -165,7 +165,9 @@ class Moderation:
         if not problem.loss.bounded:
             # Heavy tails that raise a variance raise its own noise by about the square as much.
             tails = np.where(location, 1, np.maximum(ratio, 1) ** 2)
-            inverse_df, extra = (np.minimum(x * tails, np.maximum(x, 0.25)) for x in (inverse_df, extra))
+            inverse_df, extra = (
+                np.minimum(x * tails, np.maximum(x, 0.25)) for x in (inverse_df, extra)
+            )
         df = 1 / ((len(problem.variables) > 1 or not location.any()) / self.spare + inverse_df)
         nuisance = own(self._with_dispersion_free) / own(expected.V)
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)

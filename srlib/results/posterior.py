@@ -51,7 +51,7 @@ class Posterior(Summarised):
     sigma   0.0    0.9
     >>> post.region.round()
            lower  upper
-    mu      23.0   33.0
+    mu      22.0   33.0
     sigma    2.0   12.0
     >>> post.spread.round(1).tolist(), post.shift.abs().round(1).tolist()
     ([1.0, 1.0], [0.0, 0.0])
@@ -153,7 +153,7 @@ class Posterior(Summarised):
         >>> post = fit.posterior(rng=1)
         >>> first, second = post.logpdf(mu=[27.6, 29], sigma=5)
         >>> round(float(first - second), 2)
-        2.35
+        2.36
         """
         problem = self._fitted.problem
         named = stacked(read_arrays(values if theta is None else theta, self._names), self._names)

@@ -35,7 +35,7 @@ class Case:
         centre = self.to_line(self.fit.params.to_numpy())
         low, high = self.to_line(post.region.to_numpy().T)
         C, weight, taper = post.C.to_numpy(), post.weight, post._target.taper
-        to_working = np.linalg.inv(post._fitted.problem.back)
+        to_working = np.linalg.inv(post._fitted.objective.basis)
 
         def log_density(point):
             star = centre + C @ (point - centre)

@@ -14,9 +14,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from srlib.engine.estimation import estimate
-from srlib.engine.uncertainty import resolved
+from srlib.engine.record import Estimate
 from srlib.inference.intervals import limits
-from srlib.inference.profile import Fits
 from srlib.reading.specification import specify
 
 RESULTS = Path(__file__).parent / "results"
@@ -25,16 +24,15 @@ RESULTS = Path(__file__).parent / "results"
 class Batch(NamedTuple):
     """The default estimates of samples that share a design, and their information."""
 
-    found: object
-    fits: Fits
+    fits: Estimate
 
     @classmethod
     def of(cls, model, X, y, score=None, information="auto", groups=None):
         names = [f"b{j}" for j in range(X.shape[1])]
         with np.errstate(all="ignore"):
-            problem = specify(model, score, y * 1.0, None, names, X)
-            found = estimate(problem, default=score is None, rivals=False, groups=groups)
-            return cls(found, Fits.of(found, resolved(information, groups), groups))
+            objective = specify(model, score, y * 1.0, None, names, X)
+            options = {"default": score is None, "rivals": False, "groups": groups}
+            return cls(estimate(objective, None, information, **options))
 
     def limits(self, j, method="auto"):
         """The 95% limits (samples, 2) of parameter ``j``; NaN where there is no estimate."""
@@ -43,7 +41,7 @@ class Batch(NamedTuple):
 
     @property
     def raised(self):
-        return self.found.choice.height > 0
+        return self.fits.choice.height > 0
 
 
 def covers(ends, truth):

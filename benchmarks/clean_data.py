@@ -7,13 +7,14 @@ of the model's own: the same estimate and method, with the expected information 
 response, the t quantile on n - p degrees of freedom.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from _studies import Batch, percent, run
 from scipy.special import expit, stdtrit
 
 import srlib as sr
 from srlib.engine import moments
-from srlib.inference.profile import Fits
 
 BLOCK = 50
 CELLS = [("normal", *size) for size in [(20, 2), (20, 6), (20, 8), (30, 3), (50, 5), (50, 20)]]
@@ -39,13 +40,13 @@ def study(family, n, p, rng):
         X = np.c_[np.ones(n), rng.normal(size=(n, p - 1))]
         y = draw(rng, np.tile(X @ truth, (BLOCK, 1)))
         ours, best = Batch.of(model, X, y), Batch.of(model, X, y, sr.LogScore(), "expected")
-        problem = best.fits.problem
-        at = problem.from_named(np.r_[truth, np.ones(len(problem.others))][None])
-        fisher = moments.expected(problem, at).K[0, :p, :p]
+        objective = best.fits.objective
+        at = objective.from_named(np.r_[truth, np.ones(len(objective.others))][None])
+        fisher = moments.expected(objective, at).K[0, :p, :p]
         gaps = (each.fits.theta[:, :p] - at[:, :p] for each in (ours, best))
         errors = [np.einsum("bi,ij,bj->b", gap, fisher, gap) for gap in gaps]
-        own = Fits.of(ours.found, "expected").errors[:, 1]
-        own *= stdtrit(n - p, 0.975) * np.sqrt(n / (n - p)) if problem.others else 1.96
+        own = replace(ours.fits, information="expected").errors[:, 1]
+        own *= stdtrit(n - p, 0.975) * np.sqrt(n / (n - p)) if objective.others else 1.96
         length = stdtrit(ours.fits.df[:, 1], 0.975) * ours.fits.errors[:, 1]
         parts.append(np.c_[(*errors, ours.raised, length, own)])
     mine, theirs, raised, length, own = np.concatenate(parts).T

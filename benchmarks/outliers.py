@@ -41,7 +41,7 @@ def study(where, n, share, distance, rng):
         ours.append(batch.fits.named[:, :3])
         theirs += [peer(X, sample) for sample in y[:PEER_BLOCK]]
         hits.append(np.transpose([covers(batch.limits(j), 0) for j in range(3)]))
-        gammas.append(1 + batch.found.choice.alpha)
+        gammas.append(1 + batch.fits.choice.alpha)
     paired = np.array(ours)[:, :PEER_BLOCK].reshape(-1, 3)
     row = {"where": where, "n": n, "share": share, "distance": distance}
     for name, errors in (("", paired), ("peer_", np.array(theirs))):

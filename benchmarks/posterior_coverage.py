@@ -65,15 +65,15 @@ def fitter(setting, n, rng):
 def arguments(setting, posterior, fitted):
     if posterior in ("default", "bootstrap") or setting == "von Mises":
         return {"calibration": "bootstrap" if posterior == "bootstrap" else "normalised"}
-    chart = fitted.problem.chart
-    centre = chart.to_line(fitted.named)
-    errors = np.sqrt(np.diag(fitted.covariance)) / chart.slope(centre)
+    chart = fitted.objective.chart
+    centre = chart.to_line(fitted.named[0])
+    errors = np.sqrt(np.diag(fitted.covariance[0])) / chart.slope(centre)
     reach = 12 if setting == "regression" else 10
     box = chart.from_line(centre + np.outer([-reach, reach], errors))
     return {
         "prior": "godambe" if posterior == "joint prior" else "reference",
         "coordinates": {"sigma": "log"} | ({"rho": "logit"} if setting == "pairwise" else {}),
-        "bounds": dict(zip(fitted.problem.names, box.T, strict=True)),
+        "bounds": dict(zip(fitted.objective.names, box.T, strict=True)),
     }
 
 

@@ -47,7 +47,7 @@ SETTINGS = {
 def move_on_tripling(post):
     """The largest shift of a 95% limit, over the width of its interval."""
     kernel, prior = post._target.calibration, post._target.prior
-    problem, chart, region = kernel.problem, kernel.problem.chart, post.region.to_numpy().T
+    objective, chart, region = kernel.objective, kernel.objective.chart, post.region.to_numpy().T
     centre = kernel.coordinates.to_line(kernel.estimate)
     tripled = kernel.coordinates.from_line(
         centre + 3 * (kernel.coordinates.to_line(region) - centre)
@@ -65,7 +65,7 @@ def move_on_tripling(post):
     theta = chart.from_line(grid.reshape(-1, len(middle)))
     taper = post._target.taper
     height = taper.log_kernel(kernel, theta) if taper else kernel.log_kernel(theta)
-    height = np.nan_to_num(height + prior.in_parameters(problem, theta), nan=-np.inf)
+    height = np.nan_to_num(height + prior.in_parameters(objective, theta), nan=-np.inf)
     volume = np.prod(np.meshgrid(*np.diff(edges), indexing="ij"), axis=0) * chart.slope(grid).prod(
         -1
     )

@@ -122,7 +122,7 @@ def study(label, n, rng):
         return vectors(n, rng)
     setting, hits, whole = SETTINGS[label], [], []
     groups = setting.group_size and np.arange(n) // setting.group_size
-    slow = (setting.model.support.whole and not setting.score) or setting.idle
+    slow = (setting.model.support.discrete and not setting.score) or setting.idle
     for _ in range(DESIGNS // (4 if slow else 1)):
         X = np.c_[np.ones(n), setting.covariate(rng, n), rng.normal(size=(n, setting.idle))]
         y = np.array([setting.draw(rng, X[:, 1]) for _ in range(BLOCK)])

@@ -9,8 +9,6 @@ Examples
 """
 
 from srlib import datasets
-from srlib.bayes.sequential import Sequential
-from srlib.composite import Block, Composite, Pairwise
 from srlib.errors import InferenceError
 from srlib.fitting import fit, regress
 from srlib.inference.hypotheses import Test
@@ -25,11 +23,13 @@ from srlib.models.catalogue import (
 from srlib.models.model import Model
 from srlib.models.responses import Binomial, Gamma, Gumbel, Poisson, StudentT
 from srlib.models.sphere import VonMisesFisher
+from srlib.priors.sequential import Sequential
 from srlib.results.fit import Fit
 from srlib.results.monitoring import Monitor
 from srlib.results.posterior import Posterior
 from srlib.results.report import Summary
-from srlib.scores import Brier, Hyvarinen, LogScore, Score, Tsallis
+from srlib.scores.base import Brier, Hyvarinen, LogScore, Score, Tsallis
+from srlib.scores.composite import Block, Composite, Pairwise
 from srlib.simulation import coverage
 from srlib.theory.divergence import expected_divergence
 from srlib.theory.exact import ExactPosterior, exact_posterior

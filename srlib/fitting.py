@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.engine.fitted import Fitted, fit_one
-from srlib.engine.problem import Problem
+from srlib.engine.estimation import fit_one
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, check_choice
 from srlib.models.catalogue import Normal
@@ -21,7 +22,7 @@ from srlib.reading.specification import check_model, read_start, specify
 from srlib.reading.tables import as_numbers, refuse_rows
 from srlib.results.direction_fit import fit_direction
 from srlib.results.fit import Fit
-from srlib.scores import Score
+from srlib.scores.base import Score
 
 
 def fit(
@@ -78,8 +79,8 @@ def fit(
     sample = read_sample(check_model(model), x, {"groups": groups, **varying(model)})
 
     def fit_rows(family: Model, rows: np.ndarray, fixed: Any, start: Any) -> Fit:
-        problem = specify(family, score, rows[None], fixed, known=sample.known)
-        fitted = _estimate(problem, score, start, information, sample)
+        objective = specify(family, score, rows[None], fixed, known=sample.known)
+        fitted = _estimate(objective, score, start, information, sample)
         return Fit(fitted, sample.labels, sample.dropped)
 
     if isinstance(model, Directional):
@@ -144,9 +145,9 @@ def regress(
     if offset is not None:
         shift = as_numbers("offset", table.extras["offset"]).copy()
         refuse_rows(np.isinf(shift), table.index, "offset is not finite in {rows}. Drop them.")
-    problem = specify(model, score, table.y[None], fixed, table.names, table.X, shift, known)
+    objective = specify(model, score, table.y[None], fixed, table.names, table.X, shift, known)
     fitted = _estimate(
-        problem,
+        objective,
         score,
         start,
         information,
@@ -156,16 +157,16 @@ def regress(
 
 
 def _estimate(
-    problem: Problem, score: Score | None, start: Any, information: str, sample: Sample
-) -> Fitted:
+    objective: Objective, score: Score | None, start: Any, information: str, sample: Sample
+) -> Estimate:
     check_choice("information", information, INFORMATION)
-    if problem.x.size < len(problem.names):
+    if objective.x.size < len(objective.names):
         raise InferenceError(
-            f"There are {len(problem.names)} parameters but only {problem.n} usable "
-            f"row{'s' * (problem.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
+            f"There are {len(objective.names)} parameters but only {objective.n} usable "
+            f"row{'s' * (objective.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
         )
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
-    first = read_start(problem, start)
+    first = read_start(objective, start)
     return fit_one(
-        problem, first, information, default=score is None, groups=codes, labels=sample.labels
+        objective, first, information, default=score is None, groups=codes, labels=sample.labels
     )

@@ -13,19 +13,18 @@ from scipy.special import ndtri
 
 from srlib.bayes.preparation import weighted_draws
 from srlib.engine import efficiency, moments
-from srlib.engine.estimation import estimate
-from srlib.engine.fitted import fit_one
-from srlib.engine.minima import Start
-from srlib.engine.problem import Problem
-from srlib.engine.uncertainty import INFORMATION, resolved
+from srlib.engine.estimation import estimate, fit_one
+from srlib.engine.objective import Objective
+from srlib.engine.record import Start
+from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL
 from srlib.inference.intervals import limits
 from srlib.inference.methods import METHODS, check_method, statistics
-from srlib.inference.profile import Fits, Null
+from srlib.inference.profile import Null
 from srlib.models.model import Model
 from srlib.reading.specification import check_model, default_score, read_n, read_start, specify_at
-from srlib.scores import Score
+from srlib.scores.base import Score
 
 MAX_REPLICATIONS = 10_000_000
 _CHUNK = 2500
@@ -116,28 +115,28 @@ def coverage(
     replications = check_count("replications", replications, 1, MAX_REPLICATIONS)
     if check_count("n_jobs", n_jobs, -(2**16), 2**16) == 0:
         raise InferenceError("n_jobs must not be 0. Use 1 for this process, or -1 for all cores.")
-    problems = []
+    objectives = []
     for score in scores.values():
         used = default_score(check_model(model)) if score is None else score
-        problem, truth = specify_at(model, used, theta, fixed, design, read_n(n, design))
-        if not problem.score.adaptive:
-            moments.check_defined(efficiency.tuned(problem, truth), truth)
+        objective, truth = specify_at(model, used, theta, fixed, design, read_n(n, design))
+        if not objective.score.adaptive:
+            moments.check_defined(efficiency.tuned(objective, truth), truth)
         for method in methods:
             if check_choice("Each method", method, (*METHODS, "posterior")) != "posterior":
-                check_method(method, problem, information)
-        problems.append((problem, score is None))
+                check_method(method, objective, information)
+        objectives.append((objective, score is None))
     study = _Study(
-        problems,
+        objectives,
         truth,
-        problem.names.index(check_choice("interest", interest, problem.names)),
+        objective.names.index(check_choice("interest", interest, objective.names)),
         methods,
         _read_contamination(contamination),
         information,
-        read_start(problem, start),
+        read_start(objective, start),
         check_number("alpha", alpha, 0, 1),
         length,
     )
-    width = 25 if "posterior" in methods else int(np.clip(2**19 // problem.x[0].size, 1, _CHUNK))
+    width = 25 if "posterior" in methods else int(np.clip(2**19 // objective.x[0].size, 1, _CHUNK))
     sizes = np.diff([*range(0, replications, width), replications]).tolist()
     tasks = list(zip(sizes, check_rng(rng).spawn(len(sizes)), strict=True))
     parts = []
@@ -151,9 +150,9 @@ def coverage(
 
 @dataclass(frozen=True)
 class _Study:
-    """Everything that a worker needs. Each problem comes with whether its score is the default."""
+    """Everything that a worker needs. Each objective says whether its score is the default."""
 
-    problems: list[tuple[Problem, bool]]
+    objectives: list[tuple[Objective, bool]]
     truth: np.ndarray
     interest: int
     methods: list[str]
@@ -165,7 +164,7 @@ class _Study:
 
     @property
     def value(self) -> float:
-        return float(self.problems[0][0].back[self.interest] @ self.truth[0])
+        return float(self.objectives[0][0].basis[self.interest] @ self.truth[0])
 
     @np.errstate(all="ignore")
     def run(self, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -175,16 +174,15 @@ class _Study:
         seeds = dict(
             zip((*METHODS, "posterior"), rng.integers(2**63, size=len(METHODS) + 1), strict=True)
         )
-        results = np.zeros((len(self.problems), len(self.methods), 3, size))
-        for (problem, default), rows in zip(self.problems, results, strict=True):
-            problem = replace(problem, x=x)
-            found = estimate(problem, self.start, default=default, rivals=False)
-            fits = Fits.of(found, resolved(self.information, None))
+        results = np.zeros((len(self.objectives), len(self.methods), 3, size))
+        for (objective, default), rows in zip(self.objectives, results, strict=True):
+            objective = replace(objective, x=x)
+            fits = estimate(objective, self.start, self.information, default=default, rivals=False)
             null = Null(fits, np.full((size, 1), self.interest), np.full((size, 1), self.value))
             for method, row in zip(self.methods, rows, strict=True):
                 stream = np.random.default_rng(seeds[method])
                 if method == "posterior":
-                    singles = (problem.take(slice(i, i + 1)) for i in range(size))
+                    singles = (objective.take(slice(i, i + 1)) for i in range(size))
                     row[:2] = np.transpose(
                         [self._credible(one, default, stream) for one in singles]
                     )
@@ -198,33 +196,33 @@ class _Study:
         return results
 
     def _samples(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        problem = self.problems[0][0]
-        x = problem.simulate(self.truth, rng, size).x
+        objective = self.objectives[0][0]
+        x = objective.simulate(self.truth, rng, size).x
         if self.contamination:
             fraction, distribution = self.contamination
             others = distribution.rvs(size=x.shape, random_state=rng)
-            if problem.driven == (problem.model.location,):
-                others = others + problem.values(self.truth)[problem.driven[0]]
+            if objective.driven == (objective.model.location,):
+                others = others + objective.values(self.truth)[objective.driven[0]]
             hit = rng.random(x.shape[:2]) < fraction
             x[hit] = others[hit]
-            if not problem.model.support.contains(x).all():
+            if not objective.model.support.contains(x).all():
                 raise InferenceError(
-                    f"The contamination gives values outside the support of {problem.model.name} "
-                    f"({problem.model.support}). Choose a distribution on that support."
+                    f"The contamination gives values outside the support of {objective.model.name} "
+                    f"({objective.model.support}). Choose a distribution on that support."
                 )
         return x
 
     def _credible(
-        self, problem: Problem, default: bool, rng: np.random.Generator
+        self, objective: Objective, default: bool, rng: np.random.Generator
     ) -> tuple[float, float]:
         """The normal score of the posterior mass above the truth, and the interval's length."""
         try:
-            fitted = fit_one(problem, self.start, self.information, default=default)
+            fitted = fit_one(objective, self.start, self.information, default=default)
             draws = weighted_draws(fitted, rng)
         except InferenceError:
             return np.nan, np.nan
-        value = problem.chart.domains[self.interest].wrap(
-            np.array(self.value), fitted.named[self.interest]
+        value = objective.chart.domains[self.interest].wrap(
+            np.array(self.value), fitted.named[0, self.interest]
         )
         lower, upper = draws.interval(self.alpha)[self.interest]
         above = draws.weights @ (draws.values[:, self.interest] > value)

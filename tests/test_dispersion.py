@@ -11,12 +11,11 @@ from scipy.special import expit
 import srlib as sr
 from srlib.engine.estimation import estimate
 from srlib.engine.loss import loss_of
-from srlib.inference.profile import Fits
 from srlib.models import quadrature
 from srlib.models.dispersed import beta_binomial, negative_binomial
 from srlib.models.special import LogRising
 from srlib.reading.specification import specify
-from srlib.scores import GAMMA
+from srlib.scores.base import GAMMA
 
 
 def columns(**values):
@@ -126,7 +125,7 @@ def test_a_slope_allows_for_the_unknown_power_of_the_variance():
     rng = np.random.default_rng(0)
     X = np.c_[np.ones(100), rng.normal(size=100)]
     y = rng.poisson(rng.gamma(np.exp(X @ [1.5, 0.5]) / 9, 9, (80, 100)))
-    problem = specify(sr.Poisson(), None, 1.0 * y, None, ["a", "b"], X)
-    fits = Fits.of(estimate(problem, default=True, rivals=False), "moderated")
+    objective = specify(sr.Poisson(), None, 1.0 * y, None, ["a", "b"], X)
+    fits = estimate(objective, default=True, rivals=False)
     squares = ((fits.named[:, 1] - 0.5) / fits.errors[:, 1]) ** 2
     assert abs(squares.mean() - 1) < 2.5 * np.sqrt(2 / 80)

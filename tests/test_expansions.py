@@ -16,13 +16,13 @@ def remainders(n, rng, score):
     theta = pd.Series({"Intercept": 1.0, "x": 2.0, "sigma": 1.5})
     terms = sr.higher_order(sr.Normal(), score, theta, design=design)
     A, errors = np.linalg.inv(terms.array("K")), []
-    problem, truth = specify_at(sr.Normal(), score, theta, None, design)
+    objective, truth = specify_at(sr.Normal(), score, theta, None, design)
     for _ in range(48):
         y = design @ theta[:2] + 1.5 * rng.normal(size=n)
         fit = sr.regress(
             "y ~ x", design.assign(y=y), score=score, start=theta, information="expected"
         )
-        ratio = 2 * (replace(problem, x=y.to_numpy()[None]).total(truth)[0] - fit.total_score)
+        ratio = 2 * (replace(objective, x=y.to_numpy()[None]).total(truth)[0] - fit.total_score)
         found = terms.expand(y)
         estimate = (found["estimate"].cumsum() - (fit.params - theta)).abs().sum(axis=1)
         w = found["root"].cumsum().to_numpy()

@@ -11,7 +11,6 @@ import srlib as sr
 from srlib.engine import tuning
 from srlib.engine.estimation import estimate
 from srlib.inference.intervals import limits
-from srlib.inference.profile import Fits
 from srlib.reading.specification import specify
 from tests.checks import share_off
 
@@ -19,8 +18,8 @@ EFFICIENT = 1.2245
 
 
 def batch(X, y, score=None):
-    problem = specify(sr.Normal(), score, y, None, [f"b{j}" for j in range(X.shape[1])], X)
-    return estimate(problem, default=score is None, rivals=False)
+    objective = specify(sr.Normal(), score, y, None, [f"b{j}" for j in range(X.shape[1])], X)
+    return estimate(objective, default=score is None, rivals=False)
 
 
 def design(n, p, rng):
@@ -30,7 +29,7 @@ def design(n, p, rng):
 def misses(found, j):
     """The share of samples whose default interval for parameter ``j`` misses zero."""
     size = len(found.solution.theta)
-    fits, rng = Fits.of(found, "moderated"), np.random.default_rng(0)
+    fits, rng = found, np.random.default_rng(0)
     lower, upper = limits(fits, np.full(size, j), 0.05, "auto", rng)[0].T
     return 1 - np.mean((lower <= 0) & (upper >= 0))
 
@@ -68,8 +67,8 @@ def test_clean_data_pay_little(n, p, least):
     raised, ratios = [], []
     for X, y in clean_samples(n, p):
         found = batch(X, y)
-        raised.append(found.problem.gamma * np.ones(100) > EFFICIENT + 1e-9)
-        plain = y @ found.problem.design.matrix / n
+        raised.append(found.objective.gamma * np.ones(100) > EFFICIENT + 1e-9)
+        plain = y @ found.objective.design.matrix / n
         ratios.append(np.square(plain).sum() / np.square(found.solution.theta[:, :p]).sum())
     assert np.mean(raised) < 0.02 + 2 * np.sqrt(0.02 / 800)
     assert np.mean(ratios) > least - 2 * np.std(ratios) / np.sqrt(8)
@@ -163,8 +162,8 @@ def test_a_batch_gets_the_estimates_and_errors_of_single_fits(model, score):
     rng = np.random.default_rng(5)
     X = design(50, 2, rng)
     y = rng.poisson(np.exp(2 + X[:, 1] / 4), (6, 50)) + 18.0 * (rng.random((6, 50)) < 0.15)
-    problem = specify(model, score, y, None, ["Intercept", "x"], X)
-    fits = Fits.of(estimate(problem, default=score is None, rivals=False), "moderated")
+    objective = specify(model, score, y, None, ["Intercept", "x"], X)
+    fits = estimate(objective, default=score is None, rivals=False)
     for sample, named, errors in zip(y, fits.named, fits.errors, strict=True):
         fit = sr.regress("y ~ x", {"x": X[:, 1], "y": sample}, model=model, score=score)
         assert (np.abs(fit.params[:2] - named[:2]) < 0.01 * errors[:2]).all()
@@ -176,5 +175,5 @@ def test_a_near_group_at_high_leverage_does_not_drag_the_start():
     X = design(1000, 3, rng)
     X[wrong, 1] = 3 + X[wrong, 1] / 2
     y = rng.normal(size=(40, 1000)) - 4 * wrong
-    slopes = (found := batch(X, y)).solution.theta @ found.problem.back[1]
+    slopes = (found := batch(X, y)).solution.theta @ found.objective.basis[1]
     assert np.median(np.abs(slopes)) < 0.2 < np.abs(np.linalg.lstsq(X, y.T)[0][1]).min()

@@ -1,5 +1,7 @@
 """The moderated sandwich, and the intervals and posteriors that rest on it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,6 @@ from scipy.special import expit
 import srlib as sr
 from srlib.engine.estimation import estimate
 from srlib.inference.intervals import limits
-from srlib.inference.profile import Fits
 from srlib.reading.specification import specify
 from tests.checks import share_off
 from tests.test_ladder import batch, design, misses
@@ -170,5 +171,5 @@ def test_sigma_of_heavy_tailed_clusters(information, covers):
     normal = rng.normal(size=(*size, 4)) + rng.normal(size=(*size, 1))
     x = normal * np.sqrt(2 / rng.chisquare(6, (*size, 1)))  # multivariate t, with sigma = 1
     found = estimate(specify(sr.EquicorrelatedNormal(4), None, x, None), rivals=False)
-    ends = limits(Fits.of(found, information), np.full(3000, 1), 0.05, "auto", rng)[0]
+    ends = limits(replace(found, information=information), np.full(3000, 1), 0.05, "auto", rng)[0]
     assert (share_off(np.mean((ends[:, 0] < 1) & (ends[:, 1] > 1)), 0.95, 3000) < 3) == covers

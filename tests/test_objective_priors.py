@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import srlib as sr
-from srlib.bayes.calibration import matrix_root
+from srlib.engine.linalg import matrix_root
 from tests.checks import standard_errors_off
 from tests.reference import CASES, DATA, VALUES, label, normal
 

@@ -36,7 +36,7 @@ def test_plugin_terms(chapter, entry):
 
 def test_estimating_the_scale_changes_the_variance_of_a_normal_mean(chapter):
     # The adjusted root is √(n / (n - 1)) times Student's t, with variance 1 + 3 / n + ...
-    problem = sr.Normal(), sr.Hyvarinen(), {"mu": 1, "sigma": 2}
-    known = sr.higher_order(*problem, n=10).root("mu")
-    assert_allclose(chapter["plugin_terms"](*problem, "mu", n=10)["Q"], 3 / 10, atol=1e-6)
+    objective = sr.Normal(), sr.Hyvarinen(), {"mu": 1, "sigma": 2}
+    known = sr.higher_order(*objective, n=10).root("mu")
+    assert_allclose(chapter["plugin_terms"](*objective, "mu", n=10)["Q"], 3 / 10, atol=1e-6)
     assert_allclose(known["v"] / known["mu1"], 5 / 10)

@@ -123,7 +123,7 @@ def widened(post, ends):
     target = post._target
     for name, (low, high) in target.prior.supports.items():
         ends[name] = max(ends[name][0], low), min(ends[name][1], high)
-    box = post._fitted.problem.chart.to_line(np.array(list(ends.values())).T)
+    box = post._fitted.objective.chart.to_line(np.array(list(ends.values())).T)
     return replace(target, box=box), post._chain
 
 

@@ -105,8 +105,8 @@ def test_an_angle_is_summarised_across_the_half_turn(turn):
         for data in (x, (x + turn) % turn - turn / 2)
     )
     assert far["lower"] < np.sign(far["mean"]) * turn / 2 < far["upper"]
-    places = ["mean", "median", "lower", "upper"]
-    assert_allclose((far - near)[places] % turn, turn / 2, atol=0.3 * near["sd"])
+    slices = ["mean", "median", "lower", "upper"]
+    assert_allclose((far - near)[slices] % turn, turn / 2, atol=0.3 * near["sd"])
     assert_allclose(far["sd"], near["sd"], rtol=0.1)
 
 

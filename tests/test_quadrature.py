@@ -37,7 +37,7 @@ def as_batch(values):
 def test_a_rule_gives_the_mass_and_the_entropy(case):
     model, values, peer = CASES[case]
     nodes, weights, mass = quadrature.rule(model, as_batch(values))
-    if model.support.whole:
+    if model.support.discrete:
         counts = np.arange(peer.isf(1e-15))
         entropy = -peer.pmf(counts) @ np.maximum(peer.logpmf(counts), -800)
     else:
@@ -69,7 +69,7 @@ def test_each_row_is_drawn_from_its_own_parameters():
 def test_the_peak_is_the_highest_density(case):
     model, values, peer = CASES[case]
     low, high = peer.ppf([0.01, 0.99])
-    if model.support.whole:
+    if model.support.discrete:
         peak = peer.logpmf(np.arange(low, high)).max()
     else:
         best = optimize.minimize_scalar(

@@ -12,7 +12,7 @@ from scipy import integrate, optimize, special, stats
 import srlib as sr
 from srlib.engine.loss import loss_of
 from srlib.models import quadrature
-from srlib.scores import GAMMA
+from srlib.scores.base import GAMMA
 from tests import families
 
 LOG = sr.LogScore()
@@ -51,7 +51,7 @@ def simulate(kind, seed=0, n=200, slope=1.0):
 @pytest.mark.parametrize("kind", PEERS)
 def test_tsallis_scores_weights_and_draws_agree_with_scipy(kind):
     model, values, peer = PEERS[kind]
-    if model.support.whole:
+    if model.support.discrete:
         log_density, grid = peer.logpmf, np.arange(100)
         area = (peer.pmf(grid) ** 1.4).sum()
     else:
@@ -147,7 +147,7 @@ def test_fits_follow_the_units_and_ignore_the_order_of_rows(kind, score, seed, u
     table, model = simulate(kind, seed, n=120), RESPONSES[kind][0]
     changed = table.assign(x=(table["x"] + shift) / unit).sample(frac=1, random_state=seed)
     factor = unit if model.location else 1.0
-    if not model.support.whole:
+    if not model.support.discrete:
         changed["y"] *= unit
     before, after = (
         sr.regress("y ~ x + g", rows, model=model, score=score, information="expected")

@@ -100,7 +100,7 @@ def test_groups_of_one_row_are_rows(score):
     rows = sr.regress("y ~ x + z", data, score=score, information="corrected")
     groups = sr.regress("y ~ x + z", data, score=score, groups=np.arange(len(data))[::-1])
     assert_allclose(groups.cov_params(), rows.cov_params(), rtol=1e-4)
-    assert_allclose(groups._fitted.df, rows._fitted.df, rtol=1e-4)
+    assert_allclose(groups._fitted.df[0], rows._fitted.df[0], rtol=1e-4)
 
 
 def test_a_level_with_one_row_takes_the_pooled_variance():
@@ -143,8 +143,8 @@ def test_unusable_groups_are_refused(options, message):
 )
 def test_quantile_residuals_match_scipy(model, x, law):
     fit = sr.fit(model, x, score=LOG)
-    lower = residuals.normal_scores(fit._fitted.problem, fit._fitted.theta)[0, 0]
-    wanted = stats.norm.ppf(law(fit.params).cdf(np.array(x) - model.support.whole))
+    lower = residuals.normal_scores(fit._fitted.objective, fit._fitted.theta)[0, 0]
+    wanted = stats.norm.ppf(law(fit.params).cdf(np.array(x) - model.support.discrete))
     assert_allclose(lower, np.clip(wanted, -9, 9), atol=0.02)
 
 

@@ -31,10 +31,10 @@ PAIRS += [(CLUSTERS, THETA, sr.Composite(CHAIN, base)) for base in WHOLE]
 
 @pytest.mark.parametrize(("model", "theta", "score"), PAIRS, ids=str)
 def test_simulated_gradients_have_mean_zero_and_variance_J(model, theta, score):
-    problem, point = specify_at(model, score, theta, None, None, 40_000)
-    sample = problem.simulate(point, np.random.default_rng(1))
+    objective, point = specify_at(model, score, theta, None, None, 40_000)
+    sample = objective.simulate(point, np.random.default_rng(1))
     gradients, J = sample.row_gradients(point)[0], sr.information(model, score, theta).J.to_numpy()
-    products = (gradients[:, :, None] * gradients[:, None, :] - J).reshape(problem.n, -1)
+    products = (gradients[:, :, None] * gradients[:, None, :] - J).reshape(objective.n, -1)
     for values in (gradients, products):
         assert (np.abs(values.mean(axis=0)) <= 4.5 * stats.sem(values)).all()
     elsewhere = sample.row_gradients(point * 1.2 + 0.1)[0]
@@ -48,13 +48,13 @@ def test_simulated_gradients_have_mean_zero_and_variance_J(model, theta, score):
 )
 def test_tsallis_loss_and_weights_from_scipy(model, theta, law):
     x = law.rvs(30, random_state=1)
-    problem, point = specify_at(model, sr.Tsallis(1.3), theta, None, None)
+    objective, point = specify_at(model, sr.Tsallis(1.3), theta, None, None)
     ends = (-np.pi, np.pi) if model.support.period else law.ppf([1e-15, 1 - 1e-15])
     integral = integrate.quad(lambda y: law.pdf(y) ** 1.3, *ends)[0]
-    loss = problem.loss.derivatives(x[None], problem.values(point))[()]
+    loss = objective.loss.derivatives(x[None], objective.values(point))[()]
     assert_allclose(loss[0], 0.3 * integral - 1.3 * law.pdf(x) ** 0.3)
     peak = law.pdf(np.linspace(*ends, 400_001)).max()
-    weights = problem.loss.weights(x[None], problem.values(point))[0]
+    weights = objective.loss.weights(x[None], objective.values(point))[0]
     assert_allclose(weights, (law.pdf(x) / peak) ** 0.3, rtol=1e-6)
 
 

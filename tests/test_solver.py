@@ -18,10 +18,10 @@ def test_a_batch_is_many_single_fits_and_each_is_a_minimum():
     rng = np.random.default_rng(0)
     design = pd.DataFrame({"one": 1.0, "x": rng.normal(size=15)})
     theta = {"one": 1, "x": 2, "sigma": 1}
-    problem, truth = specify_at(sr.Normal(), sr.Tsallis(1.3), theta, None, design)
-    batch = problem.simulate(truth, rng, 12)
+    objective, truth = specify_at(sr.Normal(), sr.Tsallis(1.3), theta, None, design)
+    batch = objective.simulate(truth, rng, 12)
     batch = replace(batch, x=batch.x + 20 * (rng.random(batch.x.shape) < 0.1))
-    found = estimate(batch).solution.theta @ problem.back.T
+    found = estimate(batch).solution.theta @ objective.basis.T
     for y, together in zip(batch.x, found, strict=True):
         alone = sr.regress("y ~ x", design.assign(y=y), score=sr.Tsallis(1.3))
         assert_allclose(together, alone.params, rtol=1e-8)

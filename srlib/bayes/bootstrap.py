@@ -15,16 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from srlib.bayes.objective import in_chunks, varying
 from srlib.engine import moments
 from srlib.engine.estimation import estimate
-from srlib.engine.fitted import Fitted, off_edges
-from srlib.engine.minima import Start
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order
-from srlib.engine.problem import Problem
+from srlib.engine.record import Estimate, Start, off_edges
 from srlib.engine.solver import minimise
 from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError
+from srlib.priors.godambe import in_chunks, varying
 
 REPLICATIONS = 999
 MAX_SIZE = 20_000  # values in the sample times parameters
@@ -39,7 +38,7 @@ class Goal(NamedTuple):
     spread: np.ndarray
 
 
-def check_simulable(fitted: Fitted) -> None:
+def check_simulable(fitted: Estimate) -> None:
     """Refuse a fit whose model is in doubt, or which is too large to simulate."""
     if fitted.information not in MODELLED:
         raise InferenceError(
@@ -47,7 +46,7 @@ def check_simulable(fitted: Fitted) -> None:
             f'information is "{fitted.information}". Use calibration="normalised", or fit '
             "without groups and with the default information."
         )
-    if (size := fitted.problem.x.size * len(fitted.named)) > MAX_SIZE:
+    if (size := fitted.objective.x.size * len(fitted.objective.names)) > MAX_SIZE:
         raise InferenceError(
             'calibration="bootstrap" is for small samples: values times parameters must be at '
             f'most {MAX_SIZE:,}, not {size:,}. Use calibration="normalised".'
@@ -55,24 +54,28 @@ def check_simulable(fitted: Fitted) -> None:
 
 
 @np.errstate(all="ignore")
-def covering_limits(fitted: Fitted, rng: np.random.Generator) -> Goal:
+def covering_limits(fitted: Estimate, rng: np.random.Generator) -> Goal:
     """Simulate and refit, and turn the law of each estimate's error into 95% limits."""
-    problem = in_order(fitted.problem.scored_by(fitted.problem.tuned_score, fitted.problem.gamma))
-    truth, k = off_edges(problem, fitted.theta), len(problem.names)
-    theta = _refits(problem, truth, fitted.estimate.asked, rng)
-    goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), _variances(problem, truth)
+    objective = in_order(
+        fitted.objective.scored_by(fitted.objective.tuned_score, fitted.objective.gamma)
+    )
+    truth, k = off_edges(objective, fitted.theta), len(objective.names)
+    theta = _refits(objective, truth, fitted.asked, rng)
+    goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), _variances(objective, truth)
     ratio, df = fitted.uncertainty.ratio[0], fitted.uncertainty.ratio_df[0]
     widening = np.sqrt(ratio) * stdtrit(df, TAILS[1]) / ndtri(TAILS[1])
     # A lone parameter has nothing to adjust its standard error for.
-    variances = variance if k == 1 and not problem.p else _variances(problem, theta)
-    for j, domain in enumerate(problem.chart.domains):
-        centre, points = (domain.to_line(at @ problem.back[j]) for at in (truth[0], theta))
-        knots, distances, widths = _ruler(problem, truth, j, np.sqrt(variance[0, j, j]))
+    variances = variance if k == 1 and not objective.p else _variances(objective, theta)
+    for j, domain in enumerate(objective.chart.domains):
+        centre, points = (domain.to_line(at @ objective.basis[j]) for at in (truth[0], theta))
+        knots, distances, widths = _ruler(objective, truth, j, np.sqrt(variance[0, j, j]))
         errors = np.interp(points, knots, distances) * np.interp(centre, knots, widths)
-        errors /= _error_if(problem, theta, variances, j, centre, np.interp(centre, knots, widths))
+        errors /= _error_if(
+            objective, theta, variances, j, centre, np.interp(centre, knots, widths)
+        )
         quantiles = -np.nanquantile(errors, TAILS[::-1], method="weibull")
         quantiles += (widening[j] - 1) * (quantiles - quantiles.mean())
-        observed = distances * widths / _error_if(problem, truth, variance, j, knots, widths)
+        observed = distances * widths / _error_if(objective, truth, variance, j, knots, widths)
         above = np.fmax.accumulate(np.where(distances > 0, observed, 0))
         observed = above + np.fmin.accumulate(np.where(distances < 0, observed, 0)[::-1])[::-1]
         # An edge censors the estimates and may leave no room for a limit, so there we only widen.
@@ -86,11 +89,11 @@ def covering_limits(fitted: Fitted, rng: np.random.Generator) -> Goal:
 
 
 def _refits(
-    problem: Problem, truth: np.ndarray, start: Start, rng: np.random.Generator
+    objective: Objective, truth: np.ndarray, start: Start, rng: np.random.Generator
 ) -> np.ndarray:
     """The estimates from simulated samples, leaving out those that have none."""
-    samples = problem.simulate(truth, rng, REPLICATIONS)
-    if problem.loss.bounded:  # which minimum is reached depends on the start
+    samples = objective.simulate(truth, rng, REPLICATIONS)
+    if objective.loss.bounded:  # which minimum is reached depends on the start
         refits = estimate(samples, start, rivals=False).solution
     else:
         refits = minimise(samples, np.repeat(truth, REPLICATIONS, axis=0))
@@ -99,48 +102,48 @@ def _refits(
             "Most samples simulated from this fit have no estimate, so the bootstrap cannot tune "
             'the posterior. Use calibration="normalised", a larger gamma or fewer parameters.'
         )
-    return off_edges(problem, problem.chart.wrap(refits.theta[refits.found], truth))
+    return off_edges(objective, objective.chart.wrap(refits.theta[refits.found], truth))
 
 
-def _variances(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def _variances(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The variance of the user's parameters at each row of ``theta``."""
-    V = in_chunks(problem, lambda rows: moments.expected(problem, rows).V, theta)
-    return problem.back @ V @ problem.back.T
+    V = in_chunks(objective, lambda rows: moments.expected(objective, rows).V, theta)
+    return objective.basis @ V @ objective.basis.T
 
 
 def _error_if(
-    problem: Problem, theta: np.ndarray, variances: np.ndarray, j: int, value: Any, alone: Any
+    objective: Objective, theta: np.ndarray, variances: np.ndarray, j: int, value: Any, alone: Any
 ) -> np.ndarray:
     """The standard error of coordinate ``j`` if it were known to be ``value``.
 
     The other estimates in ``theta`` follow it along their regression. Where they have no bearing
     on the standard error, it is ``alone``.
     """
-    chart, free = problem.chart, varying(problem)
-    if j < problem.p or j not in free:
+    chart, free = objective.chart, varying(objective)
+    if j < objective.p or j not in free:
         return np.sqrt(variances[:, j, j])
     if free == [j]:
         return alone
     point = chart.to_line(theta)
     moves = variances[:, j] / chart.slope(point)
-    point = point + problem.from_named(moves * ((value - point[:, j]) / moves[:, j])[:, None])
+    point = point + objective.from_named(moves * ((value - point[:, j]) / moves[:, j])[:, None])
     moved = chart.from_line(np.where(np.isfinite(point), point, chart.to_line(theta)))
-    return np.sqrt(_variances(problem, moved)[:, j, j]) / chart.domains[j].slope(value)
+    return np.sqrt(_variances(objective, moved)[:, j, j]) / chart.domains[j].slope(value)
 
 
-def _ruler(problem: Problem, truth: np.ndarray, j: int, error: float) -> tuple[np.ndarray, ...]:
+def _ruler(objective: Objective, truth: np.ndarray, j: int, error: float) -> tuple[np.ndarray, ...]:
     """Knots of a coordinate, their distances from the truth, and the standard error at each.
 
     Distance counts local standard errors, with the other parameters held at the truth.
     """
-    domain = problem.chart.domains[j]
-    centre = domain.to_line(truth[0] @ problem.back[j])
+    domain = objective.chart.domains[j]
+    centre = domain.to_line(truth[0] @ objective.basis[j])
     reach = domain.period / 2 if domain.period else 16.0 if domain.edges else 1000 * error
     knots, widths = centre + reach * _KNOTS, np.full(len(_KNOTS), error)
-    if j >= problem.p and j in varying(problem):
+    if j >= objective.p and j in varying(objective):
         theta = np.repeat(truth, len(knots), axis=0)
         theta[:, j] = domain.from_line(knots)
-        widths = np.sqrt(_variances(problem, theta)[:, j, j]) / domain.slope(knots)
+        widths = np.sqrt(_variances(objective, theta)[:, j, j]) / domain.slope(knots)
     knots, widths = knots[np.isfinite(widths)], widths[np.isfinite(widths)]
     distances = np.r_[0, np.cumsum(np.diff(knots) / np.sqrt(widths[1:] * widths[:-1]))]
     return knots, distances - np.interp(centre, knots, distances), widths

@@ -8,27 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from srlib.engine import moments
-from srlib.engine.fitted import Fitted, off_edges
-from srlib.engine.linalg import inverse, power
-from srlib.engine.problem import Problem
+from srlib.engine.linalg import inverse, matrix_root
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate, near_edge
 from srlib.errors import InferenceError, check_choice, check_names
 from srlib.models.domains import POSITIVE, REAL, Chart, Domain
 
 CALIBRATIONS = ("normalised", "curvature", "magnitude", "none", "bootstrap")
 ROOTS = ("principal", "cholesky", "symmetric")
-_NEAR_EDGE = 1.5  # in standard errors
-
-
-def matrix_root(K: np.ndarray, G: np.ndarray, root: str = "principal") -> np.ndarray:
-    """A matrix C with C'KC = G. Only the principal one survives linear changes of parameter."""
-    if root == "symmetric":
-        return power(K, -0.5) @ power(G, 0.5)
-    upper = np.linalg.cholesky(K).mT
-    undo = np.linalg.inv(upper)
-    if root == "cholesky":
-        return undo @ np.linalg.cholesky(G).mT
-    return undo @ power(undo.mT @ G @ undo, 0.5) @ upper
 
 
 @dataclass(frozen=True)
@@ -39,7 +26,7 @@ class Calibration:
     """
 
     name: str
-    problem: Problem
+    objective: Objective
     estimate: np.ndarray
     least: float
     coordinates: Chart
@@ -51,17 +38,17 @@ class Calibration:
     @cached_property
     def mode(self) -> np.ndarray:
         """The coordinates at which θ* is the estimate."""
-        return self.coordinates.to_line(self.estimate) + self.problem.from_named(self.shift)
+        return self.coordinates.to_line(self.estimate) + self.objective.from_named(self.shift)
 
     @property
     def named_C(self) -> np.ndarray:
         """C for the user's parameters."""
-        return self.problem.back @ self.C @ np.linalg.inv(self.problem.back)
+        return self.objective.basis @ self.C @ np.linalg.inv(self.objective.basis)
 
     def retuned(self, spread: np.ndarray, shift: np.ndarray) -> Calibration:
         """Widen the kernel of each of the user's parameters by ``spread``; move it by ``shift``."""
-        back = self.problem.back
-        C = self.C @ np.linalg.solve(back, (self.spread / spread)[:, None] * back)
+        basis = self.objective.basis
+        C = self.C @ np.linalg.solve(basis, (self.spread / spread)[:, None] * basis)
         return replace(self, C=C, spread=spread, shift=shift)
 
     def moved(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -78,8 +65,8 @@ class Calibration:
     def log_kernel(self, theta: np.ndarray) -> np.ndarray:
         """Evaluate at (batch, k); minus infinity where θ* leaves the parameter space."""
         star = self.stretch(theta, self.C)
-        result = self.weight * (self.least - self.problem.total(star))
-        for j, domain in enumerate(self.problem.chart.domains):
+        result = self.weight * (self.least - self.objective.total(star))
+        for j, domain in enumerate(self.objective.chart.domains):
             if domain.period:  # a stretched angle must not come round to the mode again
                 result[np.abs(star[:, j] - self.estimate[j]) > domain.period / 2] = -np.inf
             elif domain.edges:
@@ -87,21 +74,21 @@ class Calibration:
         return result
 
 
-def calibrate(fitted: Fitted, name: str, root: str, coordinates: Any) -> Calibration:
+def calibrate(fitted: Estimate, name: str, root: str, coordinates: Any) -> Calibration:
     """Set the weight, the coordinates and the matrix C at the estimate."""
     check_choice("calibration", name, CALIBRATIONS)
     check_choice("root", root, ROOTS)
-    problem, sandwich, estimate = fitted.problem, fitted.sandwich, fitted.theta[0]
-    chart = _coordinates(fitted, name, check_names("coordinates", coordinates, problem.names))
+    objective, sandwich, estimate = fitted.objective, fitted.joint, fitted.theta[0]
+    chart = _coordinates(fitted, name, check_names("coordinates", coordinates, objective.names))
     # The weight sets the kernel's shape and C its width, so the model can keep deciding the first.
     shaping = fitted.moderation.expected if fitted.moderation and name != "magnitude" else sandwich
     weight = float(shaping.weight[0]) if name not in ("curvature", "none") else 1.0
     C = np.eye(len(estimate))
     if name not in ("magnitude", "none"):
         # The other roots depend on the basis, so they are taken in the user's.
-        back = C if root == "principal" else problem.back
-        forth = np.linalg.inv(back)
-        change = chart.slope(chart.to_line(estimate))[:, None] * forth
+        basis = C if root == "principal" else objective.basis
+        inverse_basis = np.linalg.inv(basis)
+        change = chart.slope(chart.to_line(estimate))[:, None] * inverse_basis
         K, G = (change.T @ matrix[0] @ change for matrix in (weight * sandwich.K, sandwich.G))
         if not np.isfinite(inverse(np.stack([K, G]))).all():
             raise InferenceError(
@@ -109,33 +96,17 @@ def calibrate(fitted: Fitted, name: str, root: str, coordinates: Any) -> Calibra
                 "no weight has a covariate a million times the others'. If such values are codes "
                 "for missing ones, replace them with NaN."
             )
-        C = forth @ matrix_root(K, G, root) @ back
-    least = float(fitted.estimate.solution.total[0])
+        C = inverse_basis @ matrix_root(K, G, root) @ basis
+    least = float(fitted.solution.total[0])
     spread, shift = np.ones(len(C)), np.zeros(len(C))
-    return Calibration(name, problem, estimate, least, chart, C, weight, spread, shift)
+    return Calibration(name, objective, estimate, least, chart, C, weight, spread, shift)
 
 
-def near_edge(fitted: Fitted, j: int, within: float = _NEAR_EDGE) -> bool:
-    """Whether an edge of parameter ``j`` lies ``within`` so many standard errors of the estimate.
-
-    One is never near if the standard error shrinks towards it, as that of a scale does.
-    """
-    problem, value = fitted.problem, fitted.named[j]
-    domain = problem.chart.domains[j]
-    edge = domain.low if value - domain.low < domain.high - value else domain.high
-    if abs(value - edge) > within * fitted.errors[j]:
-        return False
-    theta = np.repeat(off_edges(problem, fitted.theta), 2, axis=0)
-    theta[1, j] = (theta[0, j] + edge) / 2
-    here, halfway = moments.expected(problem, theta).V[:, j, j]
-    return bool(value == edge or not halfway < 0.75**2 * here)
-
-
-def _coordinates(fitted: Fitted, name: str, chosen: dict[str, str]) -> Chart:
-    problem, domains = fitted.problem, []
-    for j, (parameter, domain) in enumerate(problem.domains.items()):
+def _coordinates(fitted: Estimate, name: str, chosen: dict[str, str]) -> Chart:
+    objective, domains = fitted.objective, []
+    for j, (parameter, domain) in enumerate(objective.domains.items()):
         if parameter in chosen:
-            room = min(fitted.named[j] - domain.low, domain.high - fitted.named[j])
+            room = min(fitted.named[0, j] - domain.low, domain.high - fitted.named[0, j])
             domains.append(_chosen(parameter, chosen[parameter], domain, room))
         else:
             free = name in ("normalised", "bootstrap") and not near_edge(fitted, j)

@@ -31,5 +31,5 @@ def weigh(target: Target, pilot: Pilot, rng: np.random.Generator, size: int = _D
     v = pilot.mixture.draw(size, rng)
     log_weights = target(v) - pilot.mixture.densities(v)[0]
     kept = np.isfinite(log_weights)
-    values = target.calibration.problem.chart.from_line(target.locate(v[kept]))
+    values = target.calibration.objective.chart.from_line(target.locate(v[kept]))
     return Weighted(values, softmax(log_weights[kept]))

@@ -52,7 +52,7 @@ def explore(
     k = len(target.frame.centre)
     size, best, settled = int(np.clip(12 * k * k, 2000, 40_000)), 0.0, 0
     for round_ in range(_MAX_ROUNDS):
-        mixture = mixture.watching(target)
+        mixture = mixture.defended(target)
         v = mixture.draw(size, rng)
         log_density = target(v)
         log_weights = np.nan_to_num(
@@ -78,7 +78,7 @@ def explore(
             log_weights = log_weights / 1.5
             weights = _normalised(log_weights)
         if round_:
-            mixture = mixture.recruited(v, weights, 0.25)
+            mixture = mixture.extended(v, weights, 0.25)
         mixture = (mixture.split() if stalled else mixture).refitted(v, weights)
         size = min(int(size * 1.3), max(size, 8000)) if round_ else size
     raise InferenceError(

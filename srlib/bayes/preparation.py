@@ -12,7 +12,6 @@ from srlib.bayes.bootstrap import check_simulable, covering_limits
 from srlib.bayes.calibration import Calibration, calibrate
 from srlib.bayes.importance import Weighted, weigh
 from srlib.bayes.pilot import Pilot, explore
-from srlib.bayes.priors import Prior, build_prior
 from srlib.bayes.region import settle
 from srlib.bayes.spread import (
     as_wide_as_t,
@@ -25,13 +24,14 @@ from srlib.bayes.spread import (
 )
 from srlib.bayes.taper import Taper
 from srlib.bayes.target import Frame, Target
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.errors import fixed_stream
+from srlib.priors.prior import Prior, build_prior
 from srlib.reading.parameters import read_bounds
 
 
 def prepare(
-    fitted: Fitted,
+    fitted: Estimate,
     rng: np.random.Generator,
     prior: Any = "reference",
     calibration: str = "normalised",
@@ -41,13 +41,13 @@ def prepare(
     progress: Callable[[int], object] = int,
 ) -> tuple[Target, Pilot]:
     """The posterior on its final region, with a pilot sample of it."""
-    problem, normalised = fitted.problem, calibration in ("normalised", "bootstrap")
+    objective, normalised = fitted.objective, calibration in ("normalised", "bootstrap")
     if normalised and fitted.moderation:
         fitted = with_t_tails(fitted)
 
     def unbounded(kernel: Calibration, density: Prior, within: Any) -> Target:
         taper, box = None, np.empty((2, len(kernel.spread)))
-        if normalised and problem.loss.bounded and _is_centred(fitted, density, within):
+        if normalised and objective.loss.bounded and _is_centred(fitted, density, within):
             taper = Taper.around(fitted, kernel)
         frame = Frame.around(widened(fitted, kernel.spread), kernel)
         return Target(kernel, density, frame, box, progress, taper)
@@ -56,7 +56,7 @@ def prepare(
         return settle(widened(fitted, kernel.spread), unbounded(kernel, density, within), within)
 
     kernel, density = calibrate(fitted, calibration, root, coordinates), build_prior(fitted, prior)
-    untuned = not problem.others if fitted.moderation else np.isinf(fitted.df).all()
+    untuned = not objective.others if fitted.moderation else np.isinf(fitted.df[0]).all()
     if calibration == "bootstrap":
         check_simulable(fitted)
     elif calibration != "normalised" or untuned:
@@ -77,14 +77,14 @@ def prepare(
     return target, explore(target, pilot.mixture, fixed_stream())
 
 
-def _is_centred(fitted: Fitted, prior: Prior, bounds: Any) -> bool:
+def _is_centred(fitted: Estimate, prior: Prior, bounds: Any) -> bool:
     """Whether nothing that the user gave could pull the posterior far from the estimate."""
-    names = fitted.problem.names
+    names = fitted.objective.names
     ranges = read_bounds(bounds, names).items()
-    holds = all(low <= fitted.named[names.index(name)] <= high for name, (low, high) in ranges)
+    holds = all(low <= fitted.named[0, names.index(name)] <= high for name, (low, high) in ranges)
     return holds and prior.name == "reference"
 
 
-def weighted_draws(fitted: Fitted, rng: np.random.Generator, **options: Any) -> Weighted:
+def weighted_draws(fitted: Estimate, rng: np.random.Generator, **options: Any) -> Weighted:
     """An importance sample of the posterior that `prepare` sets up from ``options``."""
     return weigh(*prepare(fitted, rng, **options), rng)

@@ -78,28 +78,28 @@ class Uniform:
         """Draws (size, k)."""
         low, high = self.target.box
         named = low + (high - low) * rng.random((size, len(low)))
-        return self.target.frame.from_point(self.target.calibration.problem.from_named(named))
+        return self.target.frame.from_point(self.target.calibration.objective.from_named(named))
 
     def logpdf(self, v: np.ndarray) -> np.ndarray:
         """The log density of each row."""
         target = self.target
         point, log_jacobian = target.frame.to_point(v)
         constant = np.log(target.frame.scale / (target.box[1] - target.box[0])).sum()
-        constant += np.linalg.slogdet(target.calibration.problem.back)[1]
+        constant += np.linalg.slogdet(target.calibration.objective.basis)[1]
         return np.where(target.contains(point), constant + log_jacobian, -np.inf)
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Components with ``shares``: the ``fitted`` adapt, and the ``watchers`` cover the tails."""
+    """Components with ``shares``: the ``fitted`` adapt, and the ``defensive`` cover the tails."""
 
     fitted: tuple[StudentT, ...]
     shares: np.ndarray
-    watchers: tuple[StudentT | Uniform, ...] = ()
+    defensive: tuple[StudentT | Uniform, ...] = ()
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws (size, k), grouped by component."""
-        parts = self.fitted + self.watchers
+        parts = self.fitted + self.defensive
         # rng.multinomial jumps where two shares are equal, so rounding would change every draw.
         uniform = rng.random(size)
         below = [np.count_nonzero(uniform < edge) for edge in np.cumsum(self.shares[:-1])]
@@ -110,7 +110,7 @@ class Mixture:
     def densities(self, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of each row, and each component's part of it (components, batch)."""
         parts = np.empty((len(self.shares), len(v)))
-        for row, part, share in zip(parts, self.fitted + self.watchers, self.shares, strict=True):
+        for row, part, share in zip(parts, self.fitted + self.defensive, self.shares, strict=True):
             np.add(part.logpdf(v), np.log(share), out=row)
         parts -= (top := parts.max(axis=0))
         total = np.exp(parts, out=parts).sum(axis=0)
@@ -123,23 +123,23 @@ class Mixture:
         parts = self.densities(v)[1] * weights
         fitted = tuple(part.refitted(v, own) for part, own in zip(self.fitted, parts, strict=False))
         shares = parts.sum(axis=1) + np.where(np.arange(len(parts)) < len(fitted), 0.01, 1e-12)
-        return Mixture(fitted, shares / shares.sum(), self.watchers)
+        return Mixture(fitted, shares / shares.sum(), self.defensive)
 
-    def recruited(self, v: np.ndarray, weights: np.ndarray, least: float) -> Mixture:
-        """Add a component for the mass that only the watchers reach, if it is ``least`` or more."""
+    def extended(self, v: np.ndarray, weights: np.ndarray, least: float) -> Mixture:
+        """Add a component if the defensive ones alone reach ``least`` of the mass."""
         k, count = v.shape[1], len(self.fitted)
         if count >= 6 or k > FEW:
             return self
         v, weights = weighted(v, weights)
-        stray = weights * self.densities(v)[1][count:].sum(axis=0)
-        if stray.sum() < least:
+        uncovered = weights * self.densities(v)[1][count:].sum(axis=0)
+        if uncovered.sum() < least:
             return self
-        mean = stray @ v / stray.sum()
-        covariance = ((v - mean).T * stray) @ (v - mean) / stray.sum()
+        mean = uncovered @ v / uncovered.sum()
+        covariance = ((v - mean).T * uncovered) @ (v - mean) / uncovered.sum()
         covariance += np.diag(0.05 * np.diag(covariance) + 1e-12)
-        shares = np.r_[stray.sum(), self.shares]
+        shares = np.r_[uncovered.sum(), self.shares]
         fitted = (StudentT(mean, covariance, 5.0 + k), *self.fitted)
-        return Mixture(fitted, shares / shares.sum(), self.watchers)
+        return Mixture(fitted, shares / shares.sum(), self.defensive)
 
     def lightened(self) -> Mixture:
         """Give the fitted components tails that are nearer to the normal's."""
@@ -153,11 +153,11 @@ class Mixture:
             arm = 0.8 * np.sqrt(lengths[-1]) * axes[:, -1] * np.sign(axes[:, -1].sum())
             narrower = part.covariance - np.outer(arm, arm)
             halves += [StudentT(part.mean + side * arm, narrower, part.df) for side in (-1, 1)]
-        own, watch = np.split(self.shares, [len(self.fitted)])
-        return Mixture(tuple(halves), np.r_[np.repeat(own / 2, 2), watch], self.watchers)
+        own, tails = np.split(self.shares, [len(self.fitted)])
+        return Mixture(tuple(halves), np.r_[np.repeat(own / 2, 2), tails], self.defensive)
 
-    def watching(self, target: Target) -> Mixture:
-        """Replace the watchers with heavy-tailed copies of the whole fit, and the uniform.
+    def defended(self, target: Target) -> Mixture:
+        """Set the defensive components: heavy-tailed copies of the whole fit, and the uniform.
 
         Long tails mostly run along the target's ridges, so those get copies of their own.
         """
@@ -171,9 +171,9 @@ class Mixture:
         ]
         shapes = [3 * whole, 36 * whole, *ridges[:4]]
         wide = tuple(StudentT(shares @ means, shape, 3.0) for shape in shapes)
-        watch = np.full(len(wide) + 1, np.clip(1 - own.sum(), 0.2, 0.7) / (len(wide) + 1))
+        tails = np.full(len(wide) + 1, np.clip(1 - own.sum(), 0.2, 0.7) / (len(wide) + 1))
         return Mixture(
-            self.fitted, np.r_[shares * (1 - watch.sum()), watch], (*wide, Uniform(target))
+            self.fitted, np.r_[shares * (1 - tails.sum()), tails], (*wide, Uniform(target))
         )
 
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from srlib.bayes.horizon import LOGIT_LIMIT, STRAY, Horizon
 from srlib.bayes.pilot import Pilot, explore
+from srlib.bayes.poles import LOGIT_LIMIT, MOST_AT_POLES, PoleCheck
 from srlib.bayes.proposal import Mixture, seed_mixture
-from srlib.bayes.repairs import repaired
 from srlib.bayes.target import Frame, Target
 from srlib.engine import moments
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, fixed_stream
+from srlib.priors.repairs import repaired
 from srlib.reading.parameters import read_bounds
 
 Range = tuple[float, float]
@@ -37,11 +37,11 @@ class _Limits:
     taken: np.ndarray
 
 
-def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
+def settle(fitted: Estimate, target: Target, bounds: Any) -> tuple[Target, Pilot]:
     """Return the target on its final region, with its final prior, and a pilot sample of it."""
     # The region and the prior belong to the posterior, so they must not vary with the user's seed.
-    problem, rng = fitted.problem, fixed_stream()
-    given = read_bounds(bounds, problem.names)
+    objective, rng = fitted.objective, fixed_stream()
+    given = read_bounds(bounds, objective.names)
     while True:
         limits = _limits(fitted, target, given)
         settled, outside = _grow(fitted, target, limits, rng)
@@ -49,29 +49,29 @@ def settle(fitted: Fitted, target: Target, bounds: Any) -> tuple[Target, Pilot]:
             box, pilot = settled
             target = replace(target, box=box)
             weights = pilot.weights * target.contains(target.frame.to_point(pilot.v)[0])
-            if weights.sum() < 1 - _NEGLIGIBLE:  # the mixture has been courting the mass outside
+            if weights.sum() < 1 - _NEGLIGIBLE:  # the proposal puts weight outside the region
                 return target, explore(target, pilot.mixture, rng)
             return target, replace(pilot, weights=weights / weights.sum())
         # A scale that runs off drags the locations with it, so it is blamed first.
-        j = int(np.argmax(outside.sum(axis=0) * np.where(problem.chart.bounded, 10, 1)))
-        if problem.names[j] not in target.prior.replaceable:
+        j = int(np.argmax(outside.sum(axis=0) * np.where(objective.chart.bounded, 10, 1)))
+        if objective.names[j] not in target.prior.replaceable:
             raise InferenceError(
                 f"This posterior is improper, or nearly so: widening the range of "
-                f"{problem.names[j]!r} keeps moving its limits. Give "
-                f"bounds={{{problem.names[j]!r}: (low, high)}}, or use the default prior and "
+                f"{objective.names[j]!r} keeps moving its limits. Give "
+                f"bounds={{{objective.names[j]!r}: (low, high)}}, or use the default prior and "
                 "calibration."
             )
         side = int(outside[:, j].argmax())
         target = replace(target, prior=repaired(target.prior, fitted, j, side))
 
 
-def _limits(fitted: Fitted, target: Target, bounds: dict[str, Range]) -> _Limits:
-    problem, chart = fitted.problem, fitted.problem.chart
+def _limits(fitted: Estimate, target: Target, bounds: dict[str, Range]) -> _Limits:
+    objective, chart = fitted.objective, fitted.objective.chart
     ends = np.array([chart.low, chart.high])
-    for j, name in enumerate(problem.names):
+    for j, name in enumerate(objective.names):
         ranges = [each[name] for each in (bounds, target.prior.supports) if name in each]
         if np.isfinite(half_turn := chart.half_turn[j]):
-            ranges = _arcs(ranges, fitted.named[j], half_turn)
+            ranges = _arcs(ranges, fitted.named[0, j], half_turn)
         for low, high in ranges:
             ends[:, j] = max(ends[0, j], low), min(ends[1, j], high)
         if not ends[0, j] < ends[1, j]:
@@ -96,34 +96,34 @@ def _arcs(ranges: list[Range], estimate: float, half_turn: float) -> list[Range]
 
 @np.errstate(all="ignore")
 def _grow(
-    fitted: Fitted, target: Target, limits: _Limits, rng: np.random.Generator
+    fitted: Estimate, target: Target, limits: _Limits, rng: np.random.Generator
 ) -> tuple[tuple[np.ndarray, Pilot] | None, np.ndarray]:
     """Widen the sides that have mass beyond them.
 
     Returns the box and its pilot, or None if that never ends; and the mass beyond each side.
     """
-    frame, back, sides = target.frame, fitted.problem.back, np.array([[-1.0], [1.0]])
-    estimate = back @ frame.centre
+    frame, basis, sides = target.frame, fitted.objective.basis, np.array([[-1.0], [1.0]])
+    estimate = basis @ frame.centre
     centre = np.clip(estimate, *limits.ends)
-    error = np.sqrt(np.diag((back * frame.scale) @ frame.covariance @ (back * frame.scale).T))
-    mixture, reach, scouted = _first_guess(fitted, target, centre, _FIRST_REACH * error)
+    error = np.sqrt(np.diag((basis * frame.scale) @ frame.covariance @ (basis * frame.scale).T))
+    mixture, reach, prior_reach = _first_guess(fitted, target, centre, _FIRST_REACH * error)
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
     room, before = np.where(limits.taken, np.inf, np.abs(limits.ends - centre)), np.inf
-    horizon = Horizon.of(target)
-    if anchored and (stray := horizon.along_ridges(limits.ends)) is not None:
-        return None, stray
+    poles = PoleCheck.of(target)
+    if anchored and (at_poles := poles.along_ridges(limits.ends)) is not None:
+        return None, at_poles
     tried = []
     for _ in range(9):
         box, wide = (
             np.where(limits.taken, limits.ends, np.clip(centre + sides * half, *limits.ends))
-            for half in (reach, np.maximum(3 * reach, scouted))
+            for half in (reach, np.maximum(3 * reach, prior_reach))
         )
         pilot = explore(
-            replace(target, box=wide), mixture, rng, horizon.is_passed if anchored else None
+            replace(target, box=wide), mixture, rng, poles.is_passed if anchored else None
         )
-        if (stray := pilot.weights @ horizon.beyond(pilot.v)).max() > STRAY:
-            return None, stray
+        if (at_poles := pilot.weights @ poles.beyond(pilot.v)).max() > MOST_AT_POLES:
+            return None, at_poles
         where = target.locate(pilot.v)
         beyond = np.stack([where < box[0], where > box[1]])
         mass, inside = pilot.weights @ beyond, np.logical_not(beyond.any(axis=(0, 2)))
@@ -133,7 +133,7 @@ def _grow(
         tried.append((outside, box, pilot, where, inside))
         widen = mass > min(_NEGLIGIBLE, mass.max()) / 4
         # Coefficients are correlated, so the tail of one is cut off by the box of another.
-        widen[:, : fitted.problem.p] = widen[:, : fitted.problem.p].any()
+        widen[:, : fitted.objective.p] = widen[:, : fitted.objective.p].any()
         reach = np.where(widen, 3 * reach, reach)
         rising = outside > min(1.5 * before + 3 * _NEGLIGIBLE, 0.4)
         if (anchored and rising and not target.taper) or (1.2 * reach > room)[mass > 0].any():
@@ -145,35 +145,35 @@ def _grow(
 
 
 def _first_guess(
-    fitted: Fitted, target: Target, centre: np.ndarray, reach: np.ndarray
+    fitted: Estimate, target: Target, centre: np.ndarray, reach: np.ndarray
 ) -> tuple[Mixture, np.ndarray, np.ndarray]:
     """A mixture over the known modes, the first half-widths, and how far the prior reaches."""
-    problem, frame, calibration = fitted.problem, target.frame, target.calibration
-    reach, scouted = np.stack([reach, reach]), np.zeros((2, len(centre)))
-    modes = [(frame.from_point(problem.from_named(centre)), frame.covariance)]
-    if (rival := fitted.estimate.rival).found[0] and not (target.taper and fitted.estimate.ladder):
-        theta = problem.chart.wrap(rival.theta, fitted.theta)
-        point = problem.chart.to_line(calibration.stretch(theta, np.linalg.inv(calibration.C)))[0]
+    objective, frame, calibration = fitted.objective, target.frame, target.calibration
+    reach, prior_reach = np.stack([reach, reach]), np.zeros((2, len(centre)))
+    modes = [(frame.from_point(objective.from_named(centre)), frame.covariance)]
+    if (rival := fitted.rival).found[0] and not (target.taper and fitted.ladder):
+        theta = objective.chart.wrap(rival.theta, fitted.theta)
+        point = objective.chart.to_line(calibration.stretch(theta, np.linalg.inv(calibration.C)))[0]
         error = np.sqrt(
-            np.diag(problem.back @ moments.expected(problem, theta).V[0] @ problem.back.T)
+            np.diag(objective.basis @ moments.expected(objective, theta).V[0] @ objective.basis.T)
         )
         if np.isfinite(point + error).all():
             modes.append((frame.from_point(point), frame.covariance))
-            gap = np.outer([-1, 1], problem.back @ point - centre)
-            span = gap + _FIRST_REACH * error / problem.chart.slope(point)
-            if fitted.estimate.rival_share[0] > _NEGLIGIBLE / 10 or calibration.weight == 1:
+            gap = np.outer([-1, 1], objective.basis @ point - centre)
+            span = gap + _FIRST_REACH * error / objective.chart.slope(point)
+            if fitted.rival_share[0] > _NEGLIGIBLE / 10 or calibration.weight == 1:
                 reach = np.maximum(reach, span)
     middle, covariance = centre.copy(), np.diag((reach[0] / _FIRST_REACH) ** 2)
     for name, distribution in target.prior.given.items():
-        j = problem.names.index(name)
-        domain = problem.chart.domains[j]
+        j = objective.names.index(name)
+        domain = objective.chart.domains[j]
         quantiles = domain.to_line(distribution.ppf([1e-4, 0.16, 0.5, 0.84, 1 - 1e-4]))
-        scouted[:, j] = np.nan_to_num([-1, 1] * (quantiles[[0, -1]] - centre[j]), posinf=0.0)
+        prior_reach[:, j] = np.nan_to_num([-1, 1] * (quantiles[[0, -1]] - centre[j]), posinf=0.0)
         if np.isfinite(quantiles[1:4]).all():
             middle[j] = domain.wrap(quantiles[2], centre[j])
             covariance[j, j] = ((quantiles[3] - quantiles[1]) / 2) ** 2
-            modes.append(_given_value(frame, problem.back[j], middle[j], covariance[j, j]))
-    return seed_mixture(modes), reach, scouted
+            modes.append(_given_value(frame, objective.basis[j], middle[j], covariance[j, j]))
+    return seed_mixture(modes), reach, prior_reach
 
 
 def _given_value(
@@ -187,12 +187,14 @@ def _given_value(
     return gain * (mean - row @ frame.centre), frame.covariance + change * np.outer(gain, gain)
 
 
-def _movement(fitted: Fitted, where: np.ndarray, weights: np.ndarray, inside: np.ndarray) -> float:
+def _movement(
+    fitted: Estimate, where: np.ndarray, weights: np.ndarray, inside: np.ndarray
+) -> float:
     """The largest shift of a 95% limit on dropping the draws outside, over its interval's width.
 
     A limit that has run against an edge moves only in its coordinate, so both scales are tried.
     """
-    worst, chart, where = 0.0, fitted.problem.chart, where[weights > 0]
+    worst, chart, where = 0.0, fitted.objective.chart, where[weights > 0]
     for values in (*where.T, *chart.from_line(where).T[chart.bounded]):
         wide, cut = (
             np.quantile(values, [0.025, 0.975], weights=w[weights > 0], method="inverted_cdf")

@@ -116,12 +116,12 @@ def run(
         # The walkers have shown where the mixture was thin.
         v = v[rng.choice(len(v), min(len(v), 20_000), replace=False)]
         even = np.full(len(v), 1 / len(v))
-        mixture = proposal.mixture.watching(target).recruited(v, even, 0.02).refitted(v, even)
+        mixture = proposal.mixture.defended(target).extended(v, even, 0.02).refitted(v, even)
         pilot = Pilot(v, even, target(v), pilot.log_mass, mixture)
         proposal = tune(target, pilot, least_ceiling=work / 2)
     worst = int(np.argmax(np.nan_to_num(chain.rhat, nan=np.inf)))
     raise InferenceError(
-        f"The chain cannot be trusted: {target.calibration.problem.names[worst]!r} has R-hat "
+        f"The chain cannot be trusted: {target.calibration.objective.names[worst]!r} has R-hat "
         f"{chain.rhat[worst]:.3f} and {chain.ess[worst]:,.0f} effective draws, where {MAX_RHAT} "
         f"and {ess:,} are needed. The posterior may have narrow separate modes or very heavy "
         "tails. Narrow it with bounds= or a proper prior, or use a larger gamma."
@@ -185,9 +185,9 @@ def _attempt(
 def _diagnose(target: Target, v: np.ndarray, acceptance: float) -> Chain:
     steps, walkers, k = v.shape
     point, _ = target.frame.to_point(np.ascontiguousarray(v.T).reshape(k, -1).T)
-    problem = target.calibration.problem
-    lines = problem.back @ point.T
-    values = problem.chart.from_line(lines.T).T.reshape(k, walkers, steps)
+    objective = target.calibration.objective
+    lines = objective.basis @ point.T
+    values = objective.chart.from_line(lines.T).T.reshape(k, walkers, steps)
     ess, rhat = diagnose(lines.reshape(k, walkers, steps))
     return Chain(values, ess, rhat, acceptance)
 

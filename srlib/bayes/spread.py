@@ -9,25 +9,24 @@ from scipy.special import ndtri, stdtrit
 
 from srlib.bayes.bootstrap import TAILS, Goal
 from srlib.bayes.calibration import Calibration
-from srlib.bayes.horizon import LOGIT_LIMIT
 from srlib.bayes.importance import Weighted
-from srlib.bayes.priors import Factor, Prior
-from srlib.engine.fitted import Fitted
+from srlib.bayes.poles import LOGIT_LIMIT
+from srlib.engine.record import Estimate
 from srlib.errors import fixed_stream
 from srlib.inference.intervals import limits
-from srlib.inference.profile import Fits
+from srlib.priors.prior import Factor, Prior
 
 _LEAST_SPREAD = 0.85
 
 
-def widened(fitted: Fitted, spread: np.ndarray) -> Fitted:
+def widened(fitted: Estimate, spread: np.ndarray) -> Estimate:
     """The same fit with its standard errors multiplied by ``spread``, to size the region."""
     if (spread == 1).all():
         return fitted
-    back, sandwich = fitted.problem.back, fitted.sandwich
-    shrink = np.linalg.solve(back, back / spread[:, None])
+    basis, sandwich = fitted.objective.basis, fitted.joint
+    shrink = np.linalg.solve(basis, basis / spread[:, None])
     K, J = (shrink.T @ matrix @ shrink for matrix in (sandwich.K, sandwich.J))
-    return replace(fitted, sandwich=replace(sandwich, K=K, J=J))
+    return fitted.knowing(joint=replace(sandwich, K=K, J=J))
 
 
 @np.errstate(all="ignore")
@@ -40,12 +39,12 @@ def matched(
     samples lack, such as doubtful outliers. It is narrowed only a little, and moved only so far as
     to hold the goal.
     """
-    problem, chart = kernel.problem, kernel.coordinates
-    centre = problem.back @ kernel.mode
+    objective, chart = kernel.objective, kernel.coordinates
+    centre = objective.basis @ kernel.mode
     low, high = chart.to_line(draws.interval(2 * TAILS[0]).T) - centre
     lower, upper = chart.to_line(goal.limits) - centre
     spread = np.where(np.isnan(lower), goal.spread, (upper - lower) / (high - low))
-    spread = np.maximum(spread, least * problem.loss.bounded)
+    spread = np.maximum(spread, least * objective.loss.bounded)
     shift = np.nan_to_num(np.clip(0, upper - spread * high, lower - spread * low))
     return kernel.retuned(spread, shift)
 
@@ -56,27 +55,27 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
     The whole posterior then moves as one. A kernel that moved alone could slide a plateau under
     the mass of the prior.
     """
-    problem, chart = kernel.problem, kernel.coordinates
-    centre = chart.to_line(problem.back @ kernel.estimate)
+    objective, chart = kernel.objective, kernel.coordinates
+    centre = chart.to_line(objective.basis @ kernel.estimate)
 
     def carry(factor: Factor, j: int | None) -> Factor:
         """Move a density of parameter ``j``, or a mere multiplier if there is none."""
 
         def moved(theta: np.ndarray, point: np.ndarray) -> np.ndarray:
-            new = chart.to_line(theta @ problem.back.T)
+            new = chart.to_line(objective.to_named(theta))
             old = centre + (new - centre - kernel.shift) / kernel.spread
-            before = problem.from_named(chart.from_line(old))
-            was = problem.chart.to_line(before)
+            before = objective.from_named(chart.from_line(old))
+            was = objective.chart.to_line(before)
             if j is None:
                 return factor(before, was)
-            own, scale = problem.chart.domains[j].slope, chart.domains[j].slope
+            own, scale = objective.chart.domains[j].slope, chart.domains[j].slope
             jacobian = scale(old[:, j]) * own(point[:, j]) / (scale(new[:, j]) * own(was[:, j]))
             return factor(before, was) + np.log(jacobian)
 
         return moved
 
     factors, supports = dict(prior.factors), dict(prior.supports)
-    for j, name in enumerate(problem.names):
+    for j, name in enumerate(objective.names):
         if name in prior.replaceable and name in reference.factors:
             factors[name] = carry(reference.factors[name], j)
         if name in prior.replaceable and (key := (name, "taper")) in reference.factors:
@@ -97,8 +96,8 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
 @np.errstate(all="ignore")
 def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
     """Stretch a region (2, k) with the kernel. An end at the edge of a domain stays there."""
-    own, chart = kernel.problem.chart, kernel.coordinates
-    centre, ends = chart.to_line(kernel.problem.back @ kernel.estimate), own.from_line(box)
+    own, chart = kernel.objective.chart, kernel.coordinates
+    centre, ends = chart.to_line(kernel.objective.basis @ kernel.estimate), own.from_line(box)
     moved = chart.from_line(centre + kernel.shift + kernel.spread * (chart.to_line(ends) - centre))
     moved = own.to_line(moved)
     at_edge = own.bounded & (np.abs(box) >= LOGIT_LIMIT) & (own.high - own.low < np.inf)
@@ -108,29 +107,29 @@ def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
 
 
 @np.errstate(divide="ignore")
-def with_t_tails(fitted: Fitted) -> Fitted:
+def with_t_tails(fitted: Estimate) -> Estimate:
     """Widen moderated coefficients by their t quantiles, along axes that no coding moves."""
     assert fitted.moderation
     variance, df, *_ = fitted.moderation.axes[1]
     # Most contrasts mix several axes, and so have more degrees of freedom than any one of them.
-    p, least = fitted.problem.p, 1 / fitted.moderation.spare
+    p, least = fitted.objective.p, 1 / fitted.moderation.spare
     own = np.maximum(1 / df - least, 0)
     own[:, :p] *= (1 + 3 / (p + 2)) / 2
     widening = stdtrit(1 / np.minimum(least + own, 1 / df), TAILS[1]) / ndtri(TAILS[1])
     widening /= _scale_widening(fitted)
     widening[:, p:] = 1  # these are given their limits afterwards
-    return replace(fitted, sandwich=fitted.moderation.sandwich(variance * widening**2))
+    return fitted.knowing(joint=fitted.moderation.sandwich(variance * widening**2))
 
 
-def _scale_widening(fitted: Fitted) -> float:
+def _scale_widening(fitted: Estimate) -> float:
     """The part of a t quantile that a posterior gains by itself, from an unknown scale."""
     assert fitted.moderation
-    spare = fitted.moderation.spare[0, 0] if fitted.problem.others else np.inf
+    spare = fitted.moderation.spare[0, 0] if fitted.objective.others else np.inf
     return float(stdtrit(spare, TAILS[1]) / ndtri(TAILS[1]))
 
 
 @np.errstate(all="ignore")
-def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:
+def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
     Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
@@ -138,30 +137,30 @@ def like_intervals(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Cali
     difference between what an unknown scale adds to their tails and what a t quantile would.
     """
     assert fitted.moderation
-    problem, p, k = fitted.problem, fitted.problem.p, len(fitted.named)
+    objective, p, k = fitted.objective, fitted.objective.p, len(fitted.objective.names)
     goal = Goal(np.full((2, k), np.nan), np.ones(k))
     if p:
         rows = fitted.moderation.axes[0][0, :p]
-        along = Weighted(problem.from_named(draws.values) @ rows.T, draws.weights)
+        along = Weighted(objective.from_named(draws.values) @ rows.T, draws.weights)
         lengths = np.diff(along.interval(2 * TAILS[0]))[:, 0]
-        errors = np.sqrt(np.diag(rows @ fitted.sandwich.V[0] @ rows.T)) * _scale_widening(fitted)
+        errors = np.sqrt(np.diag(rows @ fitted.joint.V[0] @ rows.T)) * _scale_widening(fitted)
         goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
-    fits, chart, left = Fits.single(fitted), problem.chart, np.arange(k) >= p
-    quick = left & ~fits.located & fits.regular & (not fits.counts) & (p * p <= problem.n)
+    fits, chart, left = fitted, objective.chart, np.arange(k) >= p
+    quick = left & ~fits.located & fits.regular & (not fits.counts) & (p * p <= objective.n)
     for method, suited in (("skew", quick), ("auto", True)):
         if (which := np.flatnonzero(left & suited)).size:
             ends = limits(fits, which, 2 * TAILS[0], method, fixed_stream())[0].T
-            centre, turn = fits.centre[0, which], 1.9 * chart.half_turn[which]
+            centre, turn = fits.uncertainty.centre[0, which], 1.9 * chart.half_turn[which]
             holds = (chart.low[which] < ends[0]) & (ends[0] < centre) & (centre < ends[1])
             holds &= ends[1] < np.minimum(chart.high[which], ends[0] + turn)
             goal.limits[:, which[holds]], left[which[holds]] = ends[:, holds], False
     return matched(kernel, draws, goal, least=0.0)
 
 
-def as_wide_as_t(fitted: Fitted, kernel: Calibration, draws: Weighted) -> Calibration:
+def as_wide_as_t(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:
     """Widen to the t intervals, counting what an unknown scale has already added to the tails."""
     low, high = kernel.coordinates.to_line(draws.interval(2 * TAILS[0]).T)
-    errors = fitted.errors / kernel.coordinates.slope(kernel.mode)
-    quantile = stdtrit(fitted.df, TAILS[1])
+    errors = fitted.errors[0] / kernel.coordinates.slope(kernel.mode)
+    quantile = stdtrit(fitted.df[0], TAILS[1])
     spread = np.clip(2 * quantile * errors / (high - low), 1, quantile / ndtri(TAILS[1]))
-    return kernel.retuned(np.where(np.isinf(fitted.df), 1.0, spread), kernel.shift)
+    return kernel.retuned(np.where(np.isinf(fitted.df[0]), 1.0, spread), kernel.shift)

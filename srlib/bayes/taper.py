@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import chdtri, fdtri
 
 from srlib.bayes.calibration import Calibration
-from srlib.engine.fitted import Fitted
-from srlib.engine.minima import REAL_SHARE
+from srlib.engine.record import Estimate
+from srlib.engine.rivals import REAL_SHARE
 
 _OUTSIDE = 1e-4  # of the posterior's large-sample law; less with many rows, as its own errors are
 _WIDEST = 10.0  # standard errors
@@ -35,19 +35,19 @@ class Taper:
     ceiling: float
 
     @classmethod
-    def around(cls, fitted: Fitted, kernel: Calibration) -> Taper:
+    def around(cls, fitted: Estimate, kernel: Calibration) -> Taper:
         """Cover the estimate, and any rival that the kernel shares its mass with."""
-        problem, estimate, k = fitted.problem, fitted.estimate, len(fitted.named)
+        objective, k = fitted.objective, len(fitted.objective.names)
         modes, ceiling = fitted.theta, 0.0
-        if estimate.rival_share[0] > REAL_SHARE and not estimate.ladder:
-            modes = np.r_[modes, problem.chart.wrap(estimate.rival.theta, modes)]
-            ceiling = max(kernel.weight * (kernel.least - estimate.rival.total[0]), 0.0)
+        if fitted.rival_share[0] > REAL_SHARE and not fitted.ladder:
+            modes = np.r_[modes, objective.chart.wrap(fitted.rival.theta, modes)]
+            ceiling = max(kernel.weight * (kernel.least - fitted.rival.total[0]), 0.0)
         slope = kernel.coordinates.slope(kernel.coordinates.to_line(kernel.estimate))
-        metric = kernel.weight * fitted.sandwich.K[0] * np.outer(slope, slope)
+        metric = kernel.weight * fitted.joint.K[0] * np.outer(slope, slope)
         # An unknown scale gives the other parameters the tails of a t distribution.
-        spare = max(problem.count[0] - max(problem.p, 1), 1)
-        outside = np.clip(float(problem.n) ** -3, 1e-15, _OUTSIDE)
-        square = k * fdtri(k, spare, 1 - outside) if problem.others else chdtri(k, outside)
+        spare = max(objective.count[0] - max(objective.p, 1), 1)
+        outside = np.clip(float(objective.n) ** -3, 1e-15, _OUTSIDE)
+        square = k * fdtri(k, spare, 1 - outside) if objective.others else chdtri(k, outside)
         radius = min(np.sqrt(square), _WIDEST + np.sqrt(k))
         return cls(kernel.coordinates.to_line(modes), metric, float(radius), ceiling)
 

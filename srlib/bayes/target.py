@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from srlib.bayes.calibration import Calibration
-from srlib.bayes.priors import Prior
 from srlib.bayes.taper import Taper
 from srlib.engine import moments
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
+from srlib.priors.prior import Prior
 
 _WORK = 2 * 10**7  # rows scored between two updates of the progress bar
 
@@ -32,12 +32,12 @@ class Frame:
 
     @classmethod
     @np.errstate(all="ignore")
-    def around(cls, fitted: Fitted, calibration: Calibration) -> Frame:
+    def around(cls, fitted: Estimate, calibration: Calibration) -> Frame:
         """Centre on the estimate, or a standard error inside an edge that it is close to."""
-        problem, chart, theta = fitted.problem, fitted.problem.chart, fitted.theta[0]
-        variance = fitted.sandwich.V[0]
+        objective, chart, theta = fitted.objective, fitted.objective.chart, fitted.theta[0]
+        variance = fitted.joint.V[0]
         if calibration.name in ("magnitude", "none"):
-            variance = fitted.sandwich.A[0] / calibration.weight
+            variance = fitted.joint.A[0] / calibration.weight
         error = np.sqrt(np.diag(variance))
         margin = np.minimum(error, (chart.high - chart.low) / 4)
         theta = np.clip(theta, chart.low + margin, chart.high - margin)
@@ -46,7 +46,7 @@ class Frame:
         located, tilt = ~chart.bounded & np.isinf(chart.half_turn), np.zeros(len(theta))
         if located.any() and chart.bounded.any():
             moved = centre + np.vstack([0 * scale, np.diag(scale)[chart.bounded]])
-            spread = np.einsum("bjj->bj", moments.expected(problem, chart.from_line(moved)).V)
+            spread = np.einsum("bjj->bj", moments.expected(objective, chart.from_line(moved)).V)
             growth = np.log(spread[1:, located] / spread[0, located]).mean(axis=1) / 2
             # Only a true scale is followed; weaker ties level off, and the proposal learns them.
             tilt[chart.bounded] = np.abs(growth / scale[chart.bounded] - 1) < 0.05
@@ -86,7 +86,7 @@ class Target:
 
     def locate(self, v: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of the user's parameters at each row of ``v``."""
-        return (self.calibration.problem.back @ self.frame.to_point(v)[0].T).T
+        return (self.calibration.objective.basis @ self.frame.to_point(v)[0].T).T
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ class Target:
         In θ*, one bounded parameter moves alone.
         """
         calibration, scale = self.calibration, self.frame.scale
-        undo, chart = np.linalg.inv(calibration.C), calibration.problem.chart
+        undo, chart = np.linalg.inv(calibration.C), calibration.objective.chart
         stretched = calibration.coordinates.bounded
         for j in np.flatnonzero(chart.bounded).tolist():
             way = undo[:, j] * stretched if stretched[j] else np.eye(len(scale))[j]
@@ -108,19 +108,19 @@ class Target:
     def contains(self, point: np.ndarray) -> np.ndarray:
         """Which of the engine's points lie in the box."""
         with np.errstate(all="ignore"):
-            named = self.calibration.problem.back @ point.T
+            named = self.calibration.objective.basis @ point.T
         return ((named >= self.box[0, :, None]) & (named <= self.box[1, :, None])).all(axis=0)
 
     @np.errstate(all="ignore")
     def at_point(self, point: np.ndarray) -> np.ndarray:
         """The log density of the engine's unconstrained coordinates, up to a constant."""
-        problem, result = self.calibration.problem, np.full(len(point), -np.inf)
+        objective, result = self.calibration.objective, np.full(len(point), -np.inf)
         inside = np.flatnonzero(self.contains(point))
-        width = max(min(_WORK // problem.n, 8192), 1)
+        width = max(min(_WORK // objective.n, 8192), 1)
         for left in range(0, len(inside), width):
             rows = inside[left : left + width]
             at = point.T.take(rows, axis=1).T
-            theta = problem.chart.from_line(at)
+            theta = objective.chart.from_line(at)
             kernel, taper = self.calibration, self.taper
             result[rows] = taper.log_kernel(kernel, theta) if taper else kernel.log_kernel(theta)
             result[rows] += self.prior(theta, at)

@@ -41,7 +41,7 @@ def tune(target: Target, pilot: Pilot, least_ceiling: float = 0.0) -> Proposal:
     # With many parameters, further steps would only fit the pilot's noise.
     for _ in range(3 if pilot.v.shape[1] <= FEW else 1):
         mixture = mixture.refitted(pilot.v, pilot.weights)
-    mixture = mixture.watching(target)
+    mixture = mixture.defended(target)
     v, weights = weighted(pilot.v, pilot.weights)
     log_density, parts = mixture.densities(v)
     parts /= mixture.shares[:, None]
@@ -50,14 +50,14 @@ def tune(target: Target, pilot: Pilot, least_ceiling: float = 0.0) -> Proposal:
     log_ratio = pilot.log_density[pilot.weights > 0] - pilot.log_mass - log_density
     ratio = np.exp(np.clip(log_ratio, -200, 200))
     shares = _shares(mixture, parts, ratio * (weights + emphasis.mean(axis=0)))
-    watching = shares[len(mixture.fitted) :] > 0
-    watchers = tuple(each for each, kept in zip(mixture.watchers, watching, strict=True) if kept)
+    defended = shares[len(mixture.fitted) :] > 0
+    defensive = tuple(each for each, kept in zip(mixture.defensive, defended, strict=True) if kept)
     ceilings = np.unique(np.maximum(_CEILINGS, least_ceiling))
     passing, times = _forecast(ratio / (shares @ parts), weights, emphasis, ceilings)
     # Storing and checking a draw costs about as much as scoring a point.
     best = np.argmin(times * (1 / passing + 1))
     return Proposal(
-        Mixture(mixture.fitted, shares[shares > 0], watchers),
+        Mixture(mixture.fitted, shares[shares > 0], defensive),
         float(np.log(ceilings[best]) + pilot.log_mass),
         float(min(passing[best], 1.0)),
         float(times[best]),

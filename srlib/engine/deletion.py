@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import residuals
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 from srlib.engine.smoothstep import taper
 from srlib.engine.solver import Solution, Status, minimise
 
@@ -23,55 +23,57 @@ _PASSES = 8
 
 
 class Rungs(NamedTuple):
-    """Minima, and their problem with each one's gamma and row weights."""
+    """Minima, and their objective with each one's gamma and row weights."""
 
-    problem: Problem
+    objective: Objective
     solution: Solution
 
 
-def with_deletions(problem: Problem, theta: np.ndarray) -> Problem:
+def with_deletions(objective: Objective, theta: np.ndarray) -> Objective:
     """Taper to nothing the weights of rows that the model rules out and the score ignores.
 
     Such a row has no pull on a Tsallis estimate. But it still pays the score's integral, which
     inflates a scale, and it would count as information.
     """
-    if any(term.blocks for term in problem.loss.terms):
-        return problem
-    fall = problem.falls(theta)
+    if any(term.blocks for term in objective.loss.terms):
+        return objective
+    fall = objective.falls(theta)
     # A row's pull on its own residual goes as its weight times its leverage.
-    leverage = problem.design.leverage if problem.design and problem.p else 1 / problem.n
-    size = (problem.gamma[:, None] - 1) * fall - np.log(np.minimum(leverage / _LEVERAGE, 1))
+    leverage = objective.design.leverage if objective.design and objective.p else 1 / objective.n
+    size = (objective.gamma[:, None] - 1) * fall - np.log(np.minimum(leverage / _LEVERAGE, 1))
     if not (faint := (size > -np.log(_IGNORED[0])) & (fall > _SCREEN[0])).any():
-        return problem
+        return objective
     kept, pulls = np.ones(fall.shape), taper(size[faint], *-np.log(_IGNORED))
-    kept[faint] = 1 - (1 - pulls) * (1 - _plausible(problem, theta, fall, faint, _RULED_OUT))
-    return problem if kept.min() == 1 else replace(problem, weights=problem.weighted(kept))
+    kept[faint] = 1 - (1 - pulls) * (1 - _plausible(objective, theta, fall, faint, _RULED_OUT))
+    return objective if kept.min() == 1 else replace(objective, weights=objective.weighted(kept))
 
 
-def without_impossible(problem: Problem, start: np.ndarray) -> Problem:
+def without_impossible(objective: Objective, start: np.ndarray) -> Objective:
     """Delete, before any search, the rows that are so far out that their loss may overflow."""
-    if any(term.blocks for term in problem.loss.terms):
-        return problem
-    kept = (fall := problem.falls(start)) < _OVERFLOWING
-    if problem.model.predictor:
-        predictor = problem.values(start)[problem.model.predictor]
+    if any(term.blocks for term in objective.loss.terms):
+        return objective
+    kept = (fall := objective.falls(start)) < _OVERFLOWING
+    if objective.model.predictor:
+        predictor = objective.values(start)[objective.model.predictor]
         usual = np.abs(predictor - np.median(predictor, axis=1)[:, None]) < _WILD
         kept &= (fall < _SCREEN[1]) | usual
     kept |= ~kept.any(axis=1, keepdims=True)  # then it is the start that is impossible
-    return problem if kept.all() else replace(problem, weights=problem.weighted(1.0 * kept))
+    return objective if kept.all() else replace(objective, weights=objective.weighted(1.0 * kept))
 
 
-def without_outliers(problem: Problem, theta: np.ndarray) -> Problem:
+def without_outliers(objective: Objective, theta: np.ndarray) -> Objective:
     """Taper the weights of the rows that the model rules out, whatever their pull."""
-    if any(term.blocks for term in problem.loss.terms):
-        return problem
-    fall = problem.falls(theta)
-    kept = _plausible(problem, theta, fall, np.full(fall.shape, True), _DOUBTED).reshape(fall.shape)
-    return replace(problem, weights=np.minimum(_weights(problem, kept.shape), kept))
+    if any(term.blocks for term in objective.loss.terms):
+        return objective
+    fall = objective.falls(theta)
+    kept = _plausible(objective, theta, fall, np.full(fall.shape, True), _DOUBTED).reshape(
+        fall.shape
+    )
+    return replace(objective, weights=np.minimum(_weights(objective, kept.shape), kept))
 
 
 def _plausible(
-    problem: Problem,
+    objective: Objective,
     theta: np.ndarray,
     fall: np.ndarray,
     where: np.ndarray,
@@ -82,38 +84,38 @@ def _plausible(
     doubtful, kept = (fall > _SCREEN[0]) & (fall < _SCREEN[1]), 1.0 * (fall < _SCREEN[1])
     if not doubtful.any():
         return kept
-    if problem.model.dim:  # twice the fall is a chi-square in a normal model
-        distance = residuals.chi_square_score(2 * fall[doubtful], problem.model.dim)
+    if objective.model.dim:  # twice the fall is a chi-square in a normal model
+        distance = residuals.chi_square_score(2 * fall[doubtful], objective.model.dim)
     else:
         marked = where.copy()
         marked[where] = doubtful
         columns = np.flatnonzero(marked.any(axis=0))
-        scores = residuals.scores_at(problem.rows(columns), theta, marked[:, columns])
+        scores = residuals.scores_at(objective.rows(columns), theta, marked[:, columns])
         distance = np.abs(residuals.nearest_zero(scores))
     kept[doubtful] = taper(np.nan_to_num(distance), *span)
     return kept
 
 
-def refitted(problem: Problem, solution: Solution, used: Problem | None = None) -> Rungs:
+def refitted(objective: Objective, solution: Solution, used: Objective | None = None) -> Rungs:
     """Delete the remote rows and refit, until the weights settle. ``used`` gave ``solution``."""
-    shape = (len(solution.theta), problem.n)
-    weights = _weights(used or problem, shape).copy()
+    shape = (len(solution.theta), objective.n)
+    weights = _weights(used or objective, shape).copy()
     active = np.flatnonzero(solution.status == Status.REGULAR)
     for _ in range(_PASSES):
         if not active.size:
             break
-        part = with_deletions(problem.take(active), solution.theta[active])
-        new = _weights(part, (len(active), problem.n))
+        part = with_deletions(objective.take(active), solution.theta[active])
+        new = _weights(part, (len(active), objective.n))
         change = np.abs(new - weights[active]).sum(axis=1)
-        if not (moved := np.flatnonzero(change > 1e-3 * np.sqrt(problem.n))).size:
+        if not (moved := np.flatnonzero(change > 1e-3 * np.sqrt(objective.n))).size:
             break
         again = minimise(part.take(moved), solution.theta[active[moved]])
         holds = again.status == Status.REGULAR  # deleting a row can leave the others separated
         active = active[moved[holds]]
         solution.put(active, again.take(holds))
         weights[active] = new[moved[holds]]
-    return Rungs(replace(problem, weights=None if weights.min() == 1 else weights), solution)
+    return Rungs(replace(objective, weights=None if weights.min() == 1 else weights), solution)
 
 
-def _weights(problem: Problem, shape: tuple[int, ...]) -> np.ndarray:
-    return np.broadcast_to(1.0 if problem.weights is None else problem.weights, shape)
+def _weights(objective: Objective, shape: tuple[int, ...]) -> np.ndarray:
+    return np.broadcast_to(1.0 if objective.weights is None else objective.weights, shape)

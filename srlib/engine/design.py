@@ -19,13 +19,13 @@ _QR_ROWS = 2048
 class Design:
     """Columns ``matrix`` (n, p) with mean square 1 and no correlation, spanning the user's own.
 
-    The engine's coefficients are for these columns; ``back @ coefficients`` gives the user's.
+    The engine's coefficients are for these columns; ``basis @ coefficients`` gives the user's.
     The columns whose coefficients are ``held`` have gone into the ``offset``.
     """
 
     names: tuple[str, ...]
     matrix: np.ndarray
-    back: np.ndarray
+    basis: np.ndarray
     offset: np.ndarray | None = None
     held: dict[str, float] = field(default_factory=dict)
 
@@ -52,9 +52,9 @@ class Design:
             return cls((), X, np.zeros((0, 0)), offset, held)
         R = _triangle(X)
         _refuse_aliased(names, R)
-        back = np.linalg.inv(R * np.sign(np.diag(R))[:, None]) * np.sqrt(n)
+        basis = np.linalg.inv(R * np.sign(np.diag(R))[:, None]) * np.sqrt(n)
         # Columns are kept contiguous, which halves the cost of weighting the rows.
-        return cls(tuple(names), (back.T @ X.T).T, back, offset, held)
+        return cls(tuple(names), (basis.T @ X.T).T, basis, offset, held)
 
     def rows(self, rows: slice | np.ndarray) -> Design:
         """The design of some rows, in the same basis."""
@@ -63,7 +63,7 @@ class Design:
 
     def columns(self) -> np.ndarray:
         """The user's own columns, (n, p)."""
-        return self.matrix @ np.linalg.inv(self.back)
+        return self.matrix @ np.linalg.inv(self.basis)
 
     def predictor(self, coefficients: np.ndarray, *, by_column: bool = False) -> np.ndarray:
         """The linear predictor (batch, n); ``by_column`` keeps the batch axis contiguous."""
@@ -97,14 +97,14 @@ class Design:
             return steps.sum(axis=0) < 3
 
         # A few rows rule out most columns, and spare sorting them whole.
-        forth = np.linalg.inv(self.back)
-        few = has_few_values(self.matrix[:200] @ forth)
-        few[few] = has_few_values(self.matrix @ forth[:, few])
+        inverse_basis = np.linalg.inv(self.basis)
+        few = has_few_values(self.matrix[:200] @ inverse_basis)
+        few[few] = has_few_values(self.matrix @ inverse_basis[:, few])
         return few
 
     def discrete_directions(self) -> np.ndarray:
         """An orthonormal basis (p, d) of the moves along the `discrete` columns alone."""
-        return np.linalg.qr(np.linalg.inv(self.back)[:, self.discrete])[0]
+        return np.linalg.qr(np.linalg.inv(self.basis)[:, self.discrete])[0]
 
     @cached_property
     def third_moments(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from srlib.engine import moments
-from srlib.engine.problem import Problem, Totals
+from srlib.engine.objective import Objective, Totals
 from srlib.models.dispersed import Dispersed, beta_binomial, negative_binomial
 from srlib.models.model import LINKS, Model, Values
 from srlib.models.responses import Poisson, is_binomial
@@ -20,16 +20,16 @@ _BARRIERS = {"dispersion": 0.002, "power": 0.25}
 _NOMINAL = 0.06  # a dispersion within this many standard errors of 1 is the barrier's doing
 
 
-def wider_family(problem: Problem) -> Dispersed | None:
+def wider_family(objective: Objective) -> Dispersed | None:
     """The family within which these counts are fitted, if their spread can be wrong."""
-    if problem.family in (Poisson(), negative_binomial().family):
+    if objective.family in (Poisson(), negative_binomial().family):
         return negative_binomial()
-    binomial = is_binomial(problem.family) or problem.family is beta_binomial().family
-    return beta_binomial() if binomial and problem.known["trials"].max() > 1 else None
+    binomial = is_binomial(objective.family) or objective.family is beta_binomial().family
+    return beta_binomial() if binomial and objective.known["trials"].max() > 1 else None
 
 
 @dataclass(frozen=True)
-class Widened(Problem):
+class Widened(Objective):
     """Counts in their wider family. A slight logarithmic barrier keeps its shape off the edges."""
 
     @np.errstate(all="ignore")
@@ -51,103 +51,109 @@ class Widened(Problem):
         return sums
 
 
-def widened(problem: Problem) -> Problem:
-    """The same counts with a free dispersion; any other problem as it is."""
-    if not (wider := wider_family(problem)) or np.ptp(problem.x) == 0:
-        return problem
-    fixed = problem.fixed | {"typical": wider.typical(problem.x, **problem.known)}
-    if "power" in wider.family.params and not problem.design:  # one mean cannot show a power
+def widened(objective: Objective) -> Objective:
+    """The same counts with a free dispersion; any other objective as it is."""
+    if not (wider := wider_family(objective)) or np.ptp(objective.x) == 0:
+        return objective
+    fixed = objective.fixed | {"typical": wider.typical(objective.x, **objective.known)}
+    if "power" in wider.family.params and not objective.design:  # one mean cannot show a power
         fixed["power"] = 2.0
-    return _as(Widened, replace(problem, family=wider.family, fixed=fixed))
+    return _as(Widened, replace(objective, family=wider.family, fixed=fixed))
 
 
 @np.errstate(all="ignore")
-def with_shape(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def with_shape(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """Append to the nominal model's parameters a robust guess of the shape, if that is free."""
-    if theta.shape[1] == len(problem.names):
+    if theta.shape[1] == len(objective.names):
         return theta
-    theta = np.pad(theta, ((0, 0), (0, len(problem.names) - theta.shape[1])), constant_values=1.5)
-    wider, at = wider_family(problem), _values(problem, theta)
+    theta = np.pad(theta, ((0, 0), (0, len(objective.names) - theta.shape[1])), constant_values=1.5)
+    wider, at = wider_family(objective), _values(objective, theta)
     assert wider
-    pearson = (problem.x - wider.mean(**at)) ** 2 / wider.nominal_variance(**at)
+    pearson = (objective.x - wider.mean(**at)) ** 2 / wider.nominal_variance(**at)
     guess = np.nan_to_num(np.median(pearson, axis=1) / chdtri(1, 0.5))
-    theta[:, -1 - ("power" in problem.others)] = np.clip(guess, 1.2, 1e8)
+    theta[:, -1 - ("power" in objective.others)] = np.clip(guess, 1.2, 1e8)
     return theta
 
 
-def held(problem: Problem, theta: np.ndarray, names: tuple[str, ...]) -> tuple[Problem, np.ndarray]:
+def held(
+    objective: Objective, theta: np.ndarray, names: tuple[str, ...]
+) -> tuple[Objective, np.ndarray]:
     """Hold at their values in ``theta`` those of ``names`` that are free; they come last."""
-    if not isinstance(problem, Widened):
-        return problem, theta
-    names = tuple(name for name in problem.others if name in names)
-    kept = len(problem.names) - len(names)
-    fixed = problem.fixed | dict(zip(names, theta[:, kept:].T.copy(), strict=True))
-    return _as(Problem, replace(problem, fixed=fixed)), theta[:, :kept]
+    if not isinstance(objective, Widened):
+        return objective, theta
+    names = tuple(name for name in objective.others if name in names)
+    kept = len(objective.names) - len(names)
+    fixed = objective.fixed | dict(zip(names, theta[:, kept:].T.copy(), strict=True))
+    return _as(Objective, replace(objective, fixed=fixed)), theta[:, :kept]
 
 
-def settled(nominal: Model, problem: Problem, theta: np.ndarray) -> tuple[Problem, np.ndarray]:
+def settled(
+    nominal: Model, objective: Objective, theta: np.ndarray
+) -> tuple[Objective, np.ndarray]:
     """Hold the fitted shape, or go back to the ``nominal`` model if no sample needs another."""
-    problem, theta = held(problem, theta, SHAPE)
-    excess = problem.fixed["dispersion"] - 1
-    needed = excess > _NOMINAL * np.sqrt(2 / problem.n)
+    objective, theta = held(objective, theta, SHAPE)
+    excess = objective.fixed["dispersion"] - 1
+    needed = excess > _NOMINAL * np.sqrt(2 / objective.n)
     if not needed.any():
-        return replace(problem, family=nominal, fixed={}), theta
-    fixed = problem.fixed | {"dispersion": 1 + np.where(needed, excess, 1e-9)}
-    return replace(problem, fixed=fixed), theta
+        return replace(objective, family=nominal, fixed={}), theta
+    fixed = objective.fixed | {"dispersion": 1 + np.where(needed, excess, 1e-9)}
+    return replace(objective, fixed=fixed), theta
 
 
 @np.errstate(all="ignore")
-def with_power_unsure(problem: Problem, theta: np.ndarray) -> tuple[moments.Sandwich, np.ndarray]:
+def with_power_unsure(
+    objective: Objective, theta: np.ndarray
+) -> tuple[moments.Sandwich, np.ndarray]:
     """The model's sandwich with any free power held; and its variance, plus the power's share.
 
     The estimates follow the power at a rate K⁻¹K_power. The barrier draws it towards 1.5 when it is
     really 1 or 2, so its squared error is about 1 / (4 + its information).
     """
-    full = moments.expected(problem, theta)
-    if "power" not in problem.others:
+    full = moments.expected(objective, theta)
+    if "power" not in objective.others:
         return full, full.V
     rest = moments.Sandwich(full.K[:, :-1, :-1], full.J[:, :-1, :-1])
     rate, information = rest.A @ full.K[:, :-1, -1:], np.nan_to_num(1 / full.V[:, -1:, -1:])
     return rest, rest.V + rate @ rate.mT / (4 + information)
 
 
-def variance_with_shape_free(problem: Problem, theta: np.ndarray) -> np.ndarray | None:
+def variance_with_shape_free(objective: Objective, theta: np.ndarray) -> np.ndarray | None:
     """The model's variance of ``theta``, counting that a held shape was really estimated too."""
-    wider = wider_family(problem)
-    if not wider or problem.family is not wider.family:
+    wider = wider_family(objective)
+    if not wider or objective.family is not wider.family:
         return None
-    fixed, (size, k) = dict(problem.fixed), theta.shape
-    names = SHAPE[: 1 + bool("power" in fixed and problem.design)]
+    fixed, (size, k) = dict(objective.fixed), theta.shape
+    names = SHAPE[: 1 + bool("power" in fixed and objective.design)]
     shape = np.column_stack([fixed.pop(name) * np.ones(size) for name in names])
     shape[:, 0] = np.maximum(shape[:, 0], 1.001)
-    V = with_power_unsure(replace(problem, fixed=fixed), np.c_[theta, shape])[1]
+    V = with_power_unsure(replace(objective, fixed=fixed), np.c_[theta, shape])[1]
     # The dispersion lost degrees of freedom as a scale does, so far as it stands above 1.
-    spare = np.maximum(problem.count - max(problem.p, 1), 1)
-    lost = 1 + (1 - 1 / shape[:, 0]) * (problem.count / spare - 1)
+    spare = np.maximum(objective.count - max(objective.p, 1), 1)
+    lost = 1 + (1 - 1 / shape[:, 0]) * (objective.count / spare - 1)
     return V[:, :k, :k] * lost[:, None, None]
 
 
 @np.errstate(all="ignore")
-def mean_ratio(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def mean_ratio(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The mean ratio of the fitted variance to its nominal one, over rows that count."""
-    wider = wider_family(problem)
-    if not wider or problem.family is not wider.family:
+    wider = wider_family(objective)
+    if not wider or objective.family is not wider.family:
         return np.ones(len(theta))
-    at = _values(problem, theta)
-    counted = problem.weighted(np.ones((len(theta), problem.n)) * (at.get("trials", 1) > 0))
+    at = _values(objective, theta)
+    counted = objective.weighted(np.ones((len(theta), objective.n)) * (at.get("trials", 1) > 0))
     ratios = np.where(counted > 0, wider.variance_ratio(**at), 0.0)
     return (ratios * counted).sum(axis=1) / counted.sum(axis=1)
 
 
-def _values(problem: Problem, theta: np.ndarray) -> Values:
+def _values(objective: Objective, theta: np.ndarray) -> Values:
     """The family's own parameters, with the link undone."""
-    values = problem.values(theta)
-    at = {name: values[name] for name in problem.family.symbols}
-    if problem.design and problem.family.linear:
-        name, link = problem.family.linear
+    values = objective.values(theta)
+    at = {name: values[name] for name in objective.family.symbols}
+    if objective.design and objective.family.linear:
+        name, link = objective.family.linear
         at[name] = LINKS[link].from_line(at[name])
     return at
 
 
-def _as(kind: type[Problem], problem: Problem) -> Problem:
-    return kind(*(getattr(problem, field.name) for field in fields(problem)))
+def _as(kind: type[Objective], objective: Objective) -> Objective:
+    return kind(*(getattr(objective, field.name) for field in fields(objective)))

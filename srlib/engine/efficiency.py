@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from srlib.engine import linalg, moments
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 from srlib.errors import InferenceError
-from srlib.scores import MAX_GAMMA
+from srlib.scores.base import MAX_GAMMA
 
 NORMAL_ALPHA = 0.2245  # the gamma - 1 at which a normal mean has efficiency 0.95
 
@@ -17,39 +17,39 @@ Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @np.errstate(all="ignore")
-def _relative(problem: Problem, variance: np.ndarray, best: np.ndarray) -> np.ndarray:
+def _relative(objective: Objective, variance: np.ndarray, best: np.ndarray) -> np.ndarray:
     """Compare variances: of the coefficients or the location, or else of the worst parameter."""
-    if problem.p:
-        block = slice(problem.p)
+    if objective.p:
+        block = slice(objective.p)
         gap = linalg.log_determinant(best[:, block, block])
-        return np.exp((gap - linalg.log_determinant(variance[:, block, block])) / problem.p)
+        return np.exp((gap - linalg.log_determinant(variance[:, block, block])) / objective.p)
     ratios = np.einsum("bjj->bj", best) / np.einsum("bjj->bj", variance)
-    if problem.model.location in problem.others:
-        return ratios[:, problem.others.index(problem.model.location)]
+    if objective.model.location in objective.others:
+        return ratios[:, objective.others.index(objective.model.location)]
     return ratios.min(axis=1)
 
 
-def _variance_at_gamma_one(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    return moments.expected(problem.scored_by(problem.score.with_gamma(1.0)), theta).V
+def _variance_at_gamma_one(objective: Objective, theta: np.ndarray) -> np.ndarray:
+    return moments.expected(objective.scored_by(objective.score.with_gamma(1.0)), theta).V
 
 
 @np.errstate(all="ignore")
-def tuned(problem: Problem, theta: np.ndarray) -> Problem:
+def tuned(objective: Objective, theta: np.ndarray) -> Objective:
     """Set gamma, for each row of ``theta``, if the score was given by its efficiency."""
-    wanted = problem.score.efficiency
-    if problem.score.adaptive:
+    wanted = objective.score.efficiency
+    if objective.score.adaptive:
         raise InferenceError(
             'Tsallis("auto") chooses gamma from data, and there are none here. Give gamma or an '
             "efficiency, as in Tsallis(1.25)."
         )
     if wanted is None:
-        return problem
-    best = _variance_at_gamma_one(problem, theta)
-    excess = _excess(problem, theta, best, wanted)
+        return objective
+    best = _variance_at_gamma_one(objective, theta)
+    excess = _excess(objective, theta, best, wanted)
     usable = np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))
     # In most models one gamma serves every sample, so the first one's answer is tried on all.
     alpha = np.full(len(theta), NORMAL_ALPHA)
-    if problem.model.support.whole and wanted >= 0.9 and usable.size:
+    if objective.model.support.discrete and wanted >= 0.9 and usable.size:
         # Binary rows with similar means lose next to nothing at any gamma: Brier's is enough.
         cheap = excess(np.ones(usable.size), usable) < 0
         alpha[usable[cheap]], usable = 1.0, usable[~cheap]
@@ -59,18 +59,18 @@ def tuned(problem: Problem, theta: np.ndarray) -> Problem:
     if (alpha >= MAX_GAMMA - 1).all():
         raise InferenceError(
             f"No gamma up to {MAX_GAMMA:g} brings the efficiency down to {wanted:g} for "
-            f"{problem.model.name}. Give gamma itself, as in Tsallis(1.5)."
+            f"{objective.model.name}. Give gamma itself, as in Tsallis(1.5)."
         )
     same = np.ptp(alpha) == 0
-    return problem.scored_by(problem.score, 1 + (alpha[:1] if same else alpha))
+    return objective.scored_by(objective.score, 1 + (alpha[:1] if same else alpha))
 
 
 @np.errstate(all="ignore")
-def efficient_alpha(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The gamma - 1 of efficiency 0.95 at each row of ``theta``, and at most the normal's."""
     alpha = np.full(len(theta), NORMAL_ALPHA)
-    best = _variance_at_gamma_one(problem, theta)
-    excess = _excess(problem, theta, best, 0.95)
+    best = _variance_at_gamma_one(objective, theta)
+    excess = _excess(objective, theta, best, 0.95)
     if (usable := np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))).size:
         costly = usable[~(excess(alpha[usable], usable) < 1e-3)]
         if costly.size:
@@ -78,10 +78,10 @@ def efficient_alpha(problem: Problem, theta: np.ndarray) -> np.ndarray:
     return np.minimum(alpha, NORMAL_ALPHA)
 
 
-def _excess(problem: Problem, theta: np.ndarray, best: np.ndarray, wanted: float) -> Excess:
+def _excess(objective: Objective, theta: np.ndarray, best: np.ndarray, wanted: float) -> Excess:
     def excess(alpha: np.ndarray, which: np.ndarray) -> np.ndarray:
-        trial = problem.take(which).scored_by(problem.score, 1 + alpha)
-        kept = _relative(problem, moments.expected(trial, theta[which]).V, best[which])
+        trial = objective.take(which).scored_by(objective.score, 1 + alpha)
+        kept = _relative(objective, moments.expected(trial, theta[which]).V, best[which])
         # The loss of efficiency grows as alpha squared, so this is nearly linear in alpha.
         return np.sqrt(np.maximum(1 / kept - 1, 0) / (1 / wanted - 1)) - 1
 

@@ -5,22 +5,55 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from srlib.engine import dispersion, efficiency, starts, tuning
+from srlib.engine import dispersion, efficiency, failures, moments, starts, tuning
 from srlib.engine.deletion import Rungs
 from srlib.engine.ladder import SUBSAMPLE, Ladder
-from srlib.engine.minima import Estimate, Start, drop_duplicates, rival_share
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
-from srlib.engine.problem import Problem
+from srlib.engine.record import Estimate, Start
+from srlib.engine.rivals import drop_duplicates, rival_share
 from srlib.engine.solver import Solution, Status, minimise
 from srlib.engine.spreads import with_level_spreads
+from srlib.engine.uncertainty import resolved
+from srlib.errors import InferenceError
 from srlib.models.model import Model
 
 
 @np.errstate(all="ignore")
+def fit_one(
+    objective: Objective,
+    start: Start,
+    information: str,
+    *,
+    default: bool,
+    groups: np.ndarray | None = None,
+    labels: pd.Index | None = None,
+) -> Estimate:
+    """Estimate from one sample, or say why no estimate can be trusted."""
+    if groups is not None:
+        failures.check_groups(groups, information)
+    result = estimate(objective, start, information, default=default, groups=groups)
+    objective, solution = result.objective, result.solution
+    for found in (solution, result.rival):
+        found.theta[:] = objective.chart.wrap(found.theta)
+    if result.regular[0]:
+        moments.check_defined(objective, solution.theta)
+    elif np.isfinite(objective.chart.to_line(result.start)).all():
+        moments.check_defined(objective, result.start)
+    if not solution.found[0]:
+        raise InferenceError(failures.why_no_minimum(result, labels))
+    if not np.isfinite(result.sandwich.V + result.sandwich.G).all():
+        raise InferenceError(failures.why_singular(result))
+    return result
+
+
+@np.errstate(all="ignore")
 def estimate(
-    problem: Problem,
+    objective: Objective,
     start: Start = None,
+    information: str = "auto",
     *,
     default: bool = False,
     rivals: bool = True,
@@ -31,49 +64,68 @@ def estimate(
     ``default`` says that the user gave no score, so that a Tsallis score's gamma is srlib's to
     choose.
     """
-    sample = thinned(problem, SUBSAMPLE)
-    guess = starts.plain(sample) if problem.loss.convex else None
+    sample = thinned(objective, SUBSAMPLE)
+    guess = starts.plain(sample) if objective.loss.convex else None
     first = _first_start(sample, start, guess)
-    if problem.score.adaptive or (default and problem.loss.bounded):
+    if objective.score.adaptive or (default and objective.loss.bounded):
         second = _second_start(sample, start) if rivals else None
-        return _on_a_ladder(problem, first, second, start, groups)
-    if problem.score.efficiency:
+        found = _on_a_ladder(objective, first, second, start, groups)
+    else:
+        found = _as_given(objective, sample, first, start, rivals=rivals, alone=guess is not None)
+    return replace(found, information=resolved(information, groups), groups=groups)
+
+
+def _as_given(
+    objective: Objective,
+    sample: Objective,
+    first: np.ndarray,
+    start: Start,
+    *,
+    rivals: bool,
+    alone: bool,
+) -> Estimate:
+    """Minimise a score that the user named, first on a ``sample``. A convex one is ``alone``."""
+    if objective.score.efficiency:
         at = first if start is None else starts.robust(sample)
         gamma = efficiency.tuned(thinned(sample, 600), at).gamma
-        problem, sample = (each.scored_by(problem.score, gamma) for each in (problem, sample))
+        objective, sample = (each.scored_by(objective.score, gamma) for each in (objective, sample))
     solution = minimise(sample, first)
     rival = Solution(*(part.copy() for part in solution))
     # Where most rows are fitted exactly, a minimum near least squares would only mislead.
     search = np.isfinite(first).all(axis=1) & (rivals | (~solution.found & (start is None)))
-    if guess is None and (which := np.flatnonzero(search)).size:
+    if not alone and (which := np.flatnonzero(search)).size:
         rival.put(which, minimise(sample.take(which), _second_start(sample.take(which), start)))
     if start is None:
         solution.put(~solution.found, rival.take(~solution.found))
     drop_duplicates(sample, solution, rival)
-    if sample.n < problem.n:
-        solution = minimise(problem, np.where(solution.status[:, None] == 0, solution.theta, first))
-        _on_all_rows(problem, solution, rival)
-    return Estimate(problem, first, solution, rival, rival_share(problem, solution, rival), start)
+    if sample.n < objective.n:
+        solution = minimise(
+            objective, np.where(solution.status[:, None] == 0, solution.theta, first)
+        )
+        _on_all_rows(objective, solution, rival)
+    return Estimate(
+        objective, first, solution, rival, rival_share(objective, solution, rival), start
+    )
 
 
 def _on_a_ladder(
-    nominal: Problem,
+    nominal: Objective,
     first: np.ndarray,
     second: np.ndarray | None,
     start: Start,
     groups: np.ndarray | None,
 ) -> Estimate:
-    problem, spreads = nominal, None
+    objective, spreads = nominal, None
     if not nominal.score.adaptive:
-        problem, spreads = with_level_spreads(dispersion.widened(nominal), first)
-    ladder = Ladder.of(problem, first)
+        objective, spreads = with_level_spreads(dispersion.widened(nominal), first)
+    ladder = Ladder.of(objective, first)
     if nominal.score.adaptive:
         choice = tuning.by_squared_error(ladder, groups)
     else:  # a start of the user's names the minimum, and a higher rung could leave it
         choice = (
             tuning.by_agreement(ladder, groups) if start is None else tuning.lowest_rung(ladder)
         )
-    problem, solution = tuning.fitted(ladder, choice)
+    objective, solution = tuning.fitted(ladder, choice)
     rival = Solution(
         solution.theta.copy(), solution.total.copy(), solution.status * 0 + Status.FAILED
     )
@@ -81,21 +133,21 @@ def _on_a_ladder(
     if second is not None:
         others = [second, choice.highest]
         rival, share = _rival(ladder.scored(choice.alpha, choice.height), solution, others)
-    problem, solution = _with_dispersion_held(nominal.family, problem, solution)
-    rival = rival._replace(theta=rival.theta[:, : len(problem.names)])
-    if np.ptp(problem.gamma) == 0:
-        problem = replace(problem, gamma=problem.gamma[:1])
+    objective, solution = _with_dispersion_held(nominal.family, objective, solution)
+    rival = rival._replace(theta=rival.theta[:, : len(objective.names)])
+    if np.ptp(objective.gamma) == 0:
+        objective = replace(objective, gamma=objective.gamma[:1])
     decisions = nominal.family, ladder, choice, spreads
-    return Estimate(problem, first, solution, rival, share, start, *decisions)
+    return Estimate(objective, first, solution, rival, share, start, *decisions)
 
 
-def _with_dispersion_held(nominal: Model, problem: Problem, solution: Solution) -> Rungs:
-    if not isinstance(problem, dispersion.Widened):
-        return Rungs(problem, solution)
-    problem, theta = dispersion.settled(nominal, problem, solution.theta)
-    polished = minimise(problem, theta)
+def _with_dispersion_held(nominal: Model, objective: Objective, solution: Solution) -> Rungs:
+    if not isinstance(objective, dispersion.Widened):
+        return Rungs(objective, solution)
+    objective, theta = dispersion.settled(nominal, objective, solution.theta)
+    polished = minimise(objective, theta)
     polished.status[~solution.found] = Status.FAILED
-    return Rungs(problem, polished)
+    return Rungs(objective, polished)
 
 
 @np.errstate(all="ignore")
@@ -106,21 +158,21 @@ def other_rungs(result: Estimate, gamma: np.ndarray) -> Rungs:
     assert result.nominal
     ladder, chosen = result.ladder.take(np.zeros(len(gamma), dtype=int)), result.choice
     same = np.isclose(gamma - 1, chosen.alpha)
-    problem = ladder.scored(gamma - 1, np.where(same, chosen.height, ladder.height_at(gamma - 1)))
-    first = ladder.approximate(problem).solution
-    rungs = ladder.fit(problem, np.where(same[:, None], chosen.theta, first.theta))
+    objective = ladder.scored(gamma - 1, np.where(same, chosen.height, ladder.height_at(gamma - 1)))
+    first = ladder.approximate(objective).solution
+    rungs = ladder.fit(objective, np.where(same[:, None], chosen.theta, first.theta))
     rungs.solution.status[~(same | first.found)] = Status.FAILED
     return _with_dispersion_held(result.nominal, *rungs)
 
 
 def _rival(
-    problem: Problem, chosen: Solution, others: list[np.ndarray | None]
+    objective: Objective, chosen: Solution, others: list[np.ndarray | None]
 ) -> tuple[Solution, np.ndarray]:
     """Another minimum of the chosen rung's score when no row is deleted, and its share.
 
     It is the first that any of the ``others`` starts leads to.
     """
-    sample = thinned(problem, SUBSAMPLE)
+    sample = thinned(objective, SUBSAMPLE)
     own = minimise(sample, chosen.theta)
     rival = Solution(own.theta.copy(), own.total.copy(), np.full(len(own.total), Status.FAILED))
     for start in others:
@@ -128,31 +180,31 @@ def _rival(
             found = minimise(sample, dispersion.with_shape(sample, start))
             drop_duplicates(sample, own, found)
             rival.put(~rival.found, found.take(~rival.found))
-    if sample.n < problem.n and rival.found.any():
-        own = minimise(problem, chosen.theta)
-        _on_all_rows(problem, own, rival)
+    if sample.n < objective.n and rival.found.any():
+        own = minimise(objective, chosen.theta)
+        _on_all_rows(objective, own, rival)
     rival.status[~chosen.found] = Status.FAILED
-    return rival, rival_share(problem, own, rival)
+    return rival, rival_share(objective, own, rival)
 
 
-def _on_all_rows(problem: Problem, solution: Solution, rival: Solution) -> None:
+def _on_all_rows(objective: Objective, solution: Solution, rival: Solution) -> None:
     if (which := np.flatnonzero(rival.found)).size:
-        rival.put(which, minimise(problem.take(which), rival.theta[which]))
-    drop_duplicates(problem, solution, rival)
+        rival.put(which, minimise(objective.take(which), rival.theta[which]))
+    drop_duplicates(objective, solution, rival)
 
 
-def _first_start(problem: Problem, start: Start, guess: np.ndarray | None) -> np.ndarray:
+def _first_start(objective: Objective, start: Start, guess: np.ndarray | None) -> np.ndarray:
     if isinstance(start, str):
-        return starts.likelihood(problem)
+        return starts.likelihood(objective)
     if start is not None and np.isfinite(start).all():
-        return problem.from_named(np.broadcast_to(start, (len(problem.x), start.shape[1])))
-    guess = starts.robust(problem) if guess is None else guess
+        return objective.from_named(np.broadcast_to(start, (len(objective.x), start.shape[1])))
+    guess = starts.robust(objective) if guess is None else guess
     if start is None:
         return guess
-    return problem.from_named(np.where(np.isnan(start), guess @ problem.back.T, start))
+    return objective.from_named(np.where(np.isnan(start), guess @ objective.basis.T, start))
 
 
-def _second_start(problem: Problem, start: Start) -> np.ndarray:
-    if start is None and problem.model.normalised:
-        return starts.likelihood(problem)
-    return starts.robust(problem) if start is not None else starts.plain(problem)
+def _second_start(objective: Objective, start: Start) -> np.ndarray:
+    if start is None and objective.model.normalised:
+        return starts.likelihood(objective)
+    return starts.robust(objective) if start is not None else starts.plain(objective)

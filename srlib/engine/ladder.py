@@ -14,8 +14,8 @@ import numpy as np
 from srlib.engine import dispersion, efficiency, starts
 from srlib.engine.covariates import covariate_weights
 from srlib.engine.deletion import REMOTE, Rungs, refitted, with_deletions, without_impossible
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned, thinning
-from srlib.engine.problem import Problem
 from srlib.engine.solver import Status, minimise
 
 SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
@@ -31,13 +31,13 @@ _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
 @dataclass(frozen=True)
 class Ladder:
-    """For each sample of ``problem``: a ``start``, and alpha at the ``bottom`` and the ``top``.
+    """For each sample of ``objective``: a ``start``, and alpha at the ``bottom`` and the ``top``.
 
     ``step`` is the unit to which it is rounded, or zero. ``covariates`` (n,) are the top rungs'
     weights under a log or a logit link.
     """
 
-    problem: Problem
+    objective: Objective
     start: np.ndarray
     bottom: np.ndarray
     top: np.ndarray
@@ -45,41 +45,41 @@ class Ladder:
     covariates: np.ndarray | None
 
     @classmethod
-    def of(cls, problem: Problem, start: np.ndarray) -> Ladder:
+    def of(cls, objective: Objective, start: np.ndarray) -> Ladder:
         """Span the rungs by their efficiency, as far as the rows per coefficient allow.
 
         In a normal model they run from gamma = 1.2245, of efficiency 0.95, to gamma = 3.02.
         """
-        sample, most = thinned(problem, SUBSAMPLE), largest_alpha(problem)
+        sample, most = thinned(objective, SUBSAMPLE), largest_alpha(objective)
         small, start = thinned(sample, 600), dispersion.with_shape(sample, start)
         small = without_impossible(small, start)
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
         bottom = np.minimum(first, most)
         # A robust start can be far sharper than the fit, whose efficiency is what matters.
-        if problem.model.location not in problem.variables or len(problem.others) > 2:
-            fit = minimise(small.scored_by(problem.score, 1 + bottom), start)
+        if objective.model.location not in objective.variables or len(objective.others) > 2:
+            fit = minimise(small.scored_by(objective.score, 1 + bottom), start)
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
             bottom = np.minimum(bottom, most)
-        if problem.model.support.whole:  # the sums over counts are laid out for gamma up to 2
+        if objective.model.support.discrete:  # the sums over counts are laid out for gamma up to 2
             most = np.minimum(most, 1)
-        top = np.clip((_LINKED_SPAN if problem.model.predictor else _SPAN) * first, bottom, most)
+        top = np.clip((_LINKED_SPAN if objective.model.predictor else _SPAN) * first, bottom, most)
         weights = None
-        if problem.design and sample.design and problem.p and problem.model.predictor:
-            weights = covariate_weights(problem.design, sample.design)
-        return cls(problem, start, bottom, top, starts.rounding_step(sample), weights)
+        if objective.design and sample.design and objective.p and objective.model.predictor:
+            weights = covariate_weights(objective.design, sample.design)
+        return cls(objective, start, bottom, top, starts.rounding_step(sample), weights)
 
     def take(self, which: np.ndarray) -> Ladder:
         """Some samples, or one several times."""
         start, bottom, top, step = (
             a[which] for a in (self.start, self.bottom, self.top, self.step)
         )
-        return Ladder(self.problem.take(which), start, bottom, top, step, self.covariates)
+        return Ladder(self.objective.take(which), start, bottom, top, step, self.covariates)
 
     def rows(self, rows: np.ndarray) -> Ladder:
         """The same rungs, for some rows of every sample."""
         covariates = None if self.covariates is None else self.covariates[rows]
-        return replace(self, problem=self.problem.rows(rows), covariates=covariates)
+        return replace(self, objective=self.objective.rows(rows), covariates=covariates)
 
     def alpha_at(self, height: np.ndarray) -> np.ndarray:
         """Each sample's alpha at its ``height``."""
@@ -91,30 +91,30 @@ class Ladder:
         height = np.log(alpha / self.bottom) / np.log(self.top / self.bottom)
         return np.clip(np.nan_to_num(height), 0, 1)
 
-    def scored(self, alpha: np.ndarray, height: np.ndarray) -> Problem:
-        """The problem at ``alpha``, with the covariate weights of ``height``."""
-        problem = self.problem.scored_by(self.problem.score, 1 + alpha)
+    def scored(self, alpha: np.ndarray, height: np.ndarray) -> Objective:
+        """The objective at ``alpha``, with the covariate weights of ``height``."""
+        objective = self.objective.scored_by(self.objective.score, 1 + alpha)
         if self.covariates is None or self.covariates.min() == 1 or not height.any():
-            return problem
+            return objective
         fade = np.minimum(height / _WEIGHTED_FROM, 1)[:, None]
-        return replace(problem, weights=1 - fade * (1 - self.covariates))
+        return replace(objective, weights=1 - fade * (1 - self.covariates))
 
     @np.errstate(all="ignore")
-    def fit(self, problem: Problem, start: np.ndarray) -> Rungs:
-        """Minimise a `scored` problem on all its rows, from a ``start`` that is near already."""
-        first = with_deletions(problem, start)
-        return refitted(problem, minimise(first, start), first)
+    def fit(self, objective: Objective, start: np.ndarray) -> Rungs:
+        """Minimise a `scored` objective on all its rows, from a ``start`` that is near already."""
+        first = with_deletions(objective, start)
+        return refitted(objective, minimise(first, start), first)
 
     @np.errstate(all="ignore")
-    def approximate(self, problem: Problem, *, deleting: bool = True) -> Rungs:
+    def approximate(self, objective: Objective, *, deleting: bool = True) -> Rungs:
         """Minimise from the ladder's start; for a large sample, on a subsample and no further."""
-        part = problem if self._subsample is None else problem.rows(self._subsample)
+        part = objective if self._subsample is None else objective.rows(self._subsample)
         first = without_impossible(part, self.start)
         rungs = Rungs(first, minimise(first, self.start))
         rungs = refitted(part, rungs.solution, first) if deleting else rungs
         used, solution = self._without_collapses(rungs)
         solution.theta[~solution.found] = self.start[~solution.found]
-        return Rungs(used if self._subsample is None else problem, solution)
+        return Rungs(used if self._subsample is None else objective, solution)
 
     @property
     def is_subsampled(self) -> bool:
@@ -123,7 +123,7 @@ class Ladder:
 
     @cached_property
     def _subsample(self) -> np.ndarray | None:
-        return thinning(self.problem, SUBSAMPLE)
+        return thinning(self.objective, SUBSAMPLE)
 
     def _without_collapses(self, rungs: Rungs) -> Rungs:
         """Fail the minima that are on their way to an exact fit of a few rows.
@@ -132,32 +132,32 @@ class Ladder:
         Or, above the bottom rung, it rules out most of the rows, or is far higher than the start's.
         With many rows for each coefficient, that last is more likely the start's fault.
         """
-        problem, solution = rungs
-        if problem.model.dim:
+        objective, solution = rungs
+        if objective.model.dim:
             return rungs
-        heights = problem.model.logpdf(problem.x, problem.values(solution.theta))
-        if problem.model.support.whole:
+        heights = objective.model.logpdf(objective.x, objective.values(solution.theta))
+        if objective.model.support.discrete:
             solution.status[heights.min(axis=1) > -1e-9] = Status.FAILED
             return rungs
         peaks, first = (
-            problem.loss.log_peak(problem.centred_values(theta))
+            objective.loss.log_peak(objective.centred_values(theta))
             for theta in (solution.theta, self.start)
         )
         peak, most = (
             np.median(peaks, axis=1),
-            max(_SHARPEST, self.problem.n / max(problem.p, 1) / 2),
+            max(_SHARPEST, self.objective.n / max(objective.p, 1) / 2),
         )
         sharp = peak > np.median(first, axis=1) + np.log(most)
         sharp = sharp | (np.median(peaks - heights, axis=1) > REMOTE**2 / 2)
-        sharp &= problem.gamma - 1 > self.bottom * (1 + 1e-9)
+        sharp &= objective.gamma - 1 > self.bottom * (1 + 1e-9)
         solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
         return rungs
 
 
-def largest_alpha(problem: Problem) -> np.ndarray:
+def largest_alpha(objective: Objective) -> np.ndarray:
     """The alpha (batch,) past which chance fits attract the score; binary rows count by events."""
-    rows = np.full(len(problem.x), problem.n)
-    if problem.is_binary and problem.p:
-        events = problem.x.sum(axis=1)
+    rows = np.full(len(objective.x), objective.n)
+    if objective.is_binary and objective.p:
+        events = objective.x.sum(axis=1)
         rows = np.maximum(np.minimum(events, rows - events), 1)
-    return ALPHA_PER_ROW * rows / max(problem.p, 1)
+    return ALPHA_PER_ROW * rows / max(objective.p, 1)

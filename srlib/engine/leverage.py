@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import linalg, moments
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 
 _FOLLOWED = 1 - 1e-6  # at this leverage nothing is left of a unit's residual
 _NEGLIGIBLE = 1e-3  # a group with less leverage than this is left as it is
@@ -38,19 +38,21 @@ def group_sums(rows: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def clustered(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> moments.Sandwich:
+def clustered(
+    objective: Objective, theta: np.ndarray, groups: np.ndarray | None
+) -> moments.Sandwich:
     """The observed Hessian, and the sum of the units' squared gradients: HC0 or CR0."""
-    return moments.Sandwich(problem.totals(theta).hessian, variability(problem, theta, groups))
+    return moments.Sandwich(objective.totals(theta).hessian, variability(objective, theta, groups))
 
 
 @np.errstate(all="ignore")
-def variability(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def variability(objective: Objective, theta: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """The sum of the units' squared gradients, (batch, k, k)."""
     if groups is not None:
-        sums = group_sums(problem.row_gradients(theta), groups)
+        sums = group_sums(objective.row_gradients(theta), groups)
         return sums.mT @ sums
     J = np.zeros((*theta.shape, theta.shape[1]))
-    for batch, part in problem.chunks(len(theta)):
+    for batch, part in objective.chunks(len(theta)):
         rows = part.row_derivatives(theta[batch], 1)
         part.add_matrix(J[batch], lambda a, b, rows=rows: rows[a,] * rows[b,])
     return J
@@ -74,33 +76,37 @@ class Corrected(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def corrected(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) -> Corrected:
+def corrected(objective: Objective, theta: np.ndarray, groups: np.ndarray | None) -> Corrected:
     """Correct the sandwich at each row of ``theta``."""
     size, k = theta.shape
-    K, plain, curvature, squares = _in_one_pass(problem, theta)
-    weights, dispersion = _working_weights(problem, curvature, squares)
+    K, plain, curvature, squares = _in_one_pass(objective, theta)
+    weights, dispersion = _working_weights(objective, curvature, squares)
     rows: slice | np.ndarray = slice(None)
     most = max(_INFLUENTIAL, 20 * k)
-    if groups is None and problem.n > most:
-        pull = weights.max(axis=0) * problem.design.leverage if problem.design else squares[0]
+    if groups is None and objective.n > most:
+        pull = weights.max(axis=0) * objective.design.leverage if objective.design else squares[0]
         rows = np.argpartition(pull, -most)[-most:]
-    part = problem.rows(rows)
+    part = objective.rows(rows)
     sums = group_sums(part.row_gradients(theta), groups)
     # The rows that are left out of ``part`` stay as they are.
-    J = plain - sums.mT @ sums if part.n < problem.n else np.zeros((size, k, k))
+    J = plain - sums.mT @ sums if part.n < objective.n else np.zeros((size, k, k))
     df, influential, to_basis = np.empty((size, k)), *np.zeros((2, size, 0, 0))
-    for place in problem.places:
-        if coefficients := bool(problem.design) and place is problem.places[0]:
-            assert problem.design
-            if not problem.p:
+    for place in objective.slices:
+        if coefficients := bool(objective.design) and place is objective.slices[0]:
+            assert objective.design
+            if not objective.p:
                 continue
-            root = linalg.power(problem.design.gram(weights), 0.5)
-            Z = np.sqrt(weights[:, rows, None]) * problem.design.matrix[rows] @ np.linalg.inv(root)
+            root = linalg.power(objective.design.gram(weights), 0.5)
+            Z = (
+                np.sqrt(weights[:, rows, None])
+                * objective.design.matrix[rows]
+                @ np.linalg.inv(root)
+            )
         else:
-            Z = np.sqrt(part.weighted(np.ones((1, part.n))) / problem.count[:, None])[..., None]
+            Z = np.sqrt(part.weighted(np.ones((1, part.n))) / objective.count[:, None])[..., None]
             root = np.ones((1, 1, 1))
         undo = np.linalg.inv(root)
-        contrasts = _unit(undo @ problem.back[place, place].T)
+        contrasts = _unit(undo @ objective.basis[place, place].T)
         if groups is None:
             result = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
         else:
@@ -111,8 +117,8 @@ def corrected(problem: Problem, theta: np.ndarray, groups: np.ndarray | None) ->
         # Where a unit leaves no residual, the other rows' dispersion stands in for its own.
         J[:, place, place] += coefficients * dispersion[:, None, None] * root @ result.unseen @ root
         df[:, place] = 1 / result.variance
-    units = problem.n if groups is None else sums.shape[1]
-    spare = np.maximum(np.minimum(units - 1, problem.count - problem.p), 1)
+    units = objective.n if groups is None else sums.shape[1]
+    spare = np.maximum(np.minimum(units - 1, objective.count - objective.p), 1)
     sandwich = moments.Sandwich(K, J + sums.mT @ sums)
     return Corrected(sandwich, np.clip(df, 1, spare[:, None]), influential, to_basis)
 
@@ -121,12 +127,12 @@ def _unit(contrasts: np.ndarray) -> np.ndarray:
     return contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
 
 
-def _in_one_pass(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, ...]:
+def _in_one_pass(objective: Objective, theta: np.ndarray) -> tuple[np.ndarray, ...]:
     """K and the plain J; and each row's curvature and squared gradient in its first variable."""
     K, J = np.zeros((2, *theta.shape, theta.shape[1]))
-    curvature, squares = np.empty((2, len(theta), problem.n))
-    for strip in problem.strips(len(theta)):
-        part = problem.rows(strip)
+    curvature, squares = np.empty((2, len(theta), objective.n))
+    for strip in objective.strips(len(theta)):
+        part = objective.rows(strip)
         rows = part.row_derivatives(theta, 2)
         part.add_matrix(K, lambda a, b, rows=rows: rows[a, b])
         part.add_matrix(J, lambda a, b, rows=rows: rows[a,] * rows[b,])
@@ -135,16 +141,16 @@ def _in_one_pass(problem: Problem, theta: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _working_weights(
-    problem: Problem, curvature: np.ndarray, squares: np.ndarray
+    objective: Objective, curvature: np.ndarray, squares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's weight in the regression that defines its leverage; and the pooled dispersion."""
     dispersion = squares.sum(axis=1) / curvature.sum(axis=1)
     # A redescending score has no curvature at the rows that pull hardest, yet they do count.
-    redescends = problem.loss.bounded | (curvature < 0).any(axis=1, keepdims=True)
+    redescends = objective.loss.bounded | (curvature < 0).any(axis=1, keepdims=True)
     weights = np.maximum(curvature, squares * (redescends / (4 * dispersion[:, None])))
     floor = 1e-9 * weights.mean(axis=1, keepdims=True)
     weights = np.where(np.isfinite(floor) & (floor > 0), np.maximum(weights, floor), 1.0)
-    return weights, dispersion * problem.count / np.maximum(problem.count - problem.p, 1)
+    return weights, dispersion * objective.count / np.maximum(objective.count - objective.p, 1)
 
 
 def _gain(leverage: np.ndarray) -> np.ndarray:

@@ -64,6 +64,17 @@ def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     return (vectors * values[..., None, :] ** exponent) @ np.swapaxes(vectors, -1, -2)
 
 
+def matrix_root(K: np.ndarray, G: np.ndarray, root: str = "principal") -> np.ndarray:
+    """A matrix C with C'KC = G. Only the principal one survives linear changes of parameter."""
+    if root == "symmetric":
+        return power(K, -0.5) @ power(G, 0.5)
+    upper = np.linalg.cholesky(K).mT
+    undo = np.linalg.inv(upper)
+    if root == "cholesky":
+        return undo @ np.linalg.cholesky(G).mT
+    return undo @ power(undo.mT @ G @ undo, 0.5) @ upper
+
+
 def joint_axes(matrix: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values d and columns E with E'(metric)E = I and E'(matrix)E = diag(d); NaN if none exist."""
     usable = np.isfinite(matrix + inverse(metric)).all(axis=(1, 2), keepdims=True)
@@ -77,8 +88,8 @@ def joint_axes(matrix: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.n
 def at_least(matrix: np.ndarray, metric: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Raise ``matrix`` to ``share`` (batch, 1) of ``metric`` in the directions where it is less."""
     values, axes = joint_axes(matrix, metric)
-    back = metric @ axes
-    return matrix + (back * np.maximum(share - values, 0)[:, None]) @ back.mT
+    dual = metric @ axes
+    return matrix + (dual * np.maximum(share - values, 0)[:, None]) @ dual.mT
 
 
 def transformed(tensor: np.ndarray, matrix: np.ndarray) -> np.ndarray:

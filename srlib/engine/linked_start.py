@@ -12,9 +12,9 @@ from scipy.special import chdtri
 
 from srlib.engine import linalg
 from srlib.engine.covariates import covariate_weights
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 from srlib.models.model import Values
-from srlib.scores import LogScore
+from srlib.scores.base import LogScore
 
 _CUT = 3.0**2  # the deviance, in units of its dispersion, beyond which a row is set aside
 _PULL = 0.3  # of a count: keeps a row at an end of the support from suggesting infinity
@@ -24,21 +24,23 @@ _RIDGE = 0.05  # keeps separated rows from doing the same
 class Rows:
     """Each row's log score as a function of its predictor, the other parameters ``shared``."""
 
-    def __init__(self, problem: Problem, shared: Values) -> None:
-        self.problem = problem.scored_by(LogScore()) if problem.model.normalised else problem
+    def __init__(self, objective: Objective, shared: Values) -> None:
+        self.objective = (
+            objective.scored_by(LogScore()) if objective.model.normalised else objective
+        )
         self.shared = shared
 
     def at(self, eta: np.ndarray, order: int) -> list[np.ndarray]:
         """The loss and its derivatives up to ``order``, each (batch, n)."""
-        problem = self.problem
-        values = {**self.shared, problem.driven[0]: eta}
-        parts = problem.loss.derivatives(problem.x, values, problem.driven, order)
-        return [np.broadcast_to(part, problem.x.shape) for part in parts.values()]
+        objective = self.objective
+        values = {**self.shared, objective.driven[0]: eta}
+        parts = objective.loss.derivatives(objective.x, values, objective.driven, order)
+        return [np.broadcast_to(part, objective.x.shape) for part in parts.values()]
 
     def suggested(self, centre: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
         """By bisection, the predictor that would suit each row alone."""
-        pull = _PULL if self.problem.model.support.whole else 1e-6 / unit
-        position = np.zeros(self.problem.x.shape)
+        pull = _PULL if self.objective.model.support.discrete else 1e-6 / unit
+        position = np.zeros(self.objective.x.shape)
         for step in 2.0 ** -np.arange(-1, 17):
             slope = self.at(centre + unit * np.sinh(position), 1)[1] + pull * np.sign(position)
             position -= step * np.where(np.isnan(slope), np.sign(position), np.sign(slope))
@@ -49,10 +51,10 @@ def refined(
     rows: Rows, suggested: np.ndarray, resistant: np.ndarray, flat: np.ndarray
 ) -> np.ndarray:
     """Choose between ``resistant`` and a fit to the rows with ordinary covariates."""
-    design = rows.problem.design
+    design = rows.objective.design
     assert design
     inside = (covariate_weights(design, design) > 0.5) * np.ones_like(suggested)
-    least, counts = rows.at(suggested, 0)[0], rows.problem.model.support.whole
+    least, counts = rows.at(suggested, 0)[0], rows.objective.model.support.discrete
 
     def deviance(coefficients: np.ndarray) -> np.ndarray:
         excess = 2 * (rows.at(design.predictor(coefficients), 0)[0] - least)
@@ -65,7 +67,7 @@ def refined(
 
     # Huber's weights bound the pull of a wild count, which could otherwise drag the whole fit.
     central = _descend(rows, flat, flat, inside, steps=8, huber=True)
-    if counts and rows.problem.x.max() <= 1:  # no binary response is an outlier in itself
+    if counts and rows.objective.x.max() <= 1:  # no binary response is an outlier in itself
         return central
     candidates = [central, resistant]
     for _ in range(2):
@@ -93,7 +95,7 @@ def _descend(
     huber: bool = False,
 ) -> np.ndarray:
     """A few short Newton steps on the weighted log score, with a slight pull to ``anchor``."""
-    design = rows.problem.design
+    design = rows.objective.design
     assert design
     for _ in range(steps):
         _, slope, curve = rows.at(design.predictor(coefficients), 2)

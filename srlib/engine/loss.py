@@ -14,7 +14,7 @@ from srlib.models import quadrature
 from srlib.models.interpolation import at_each
 from srlib.models.model import Model, Values
 from srlib.models.rewriting import capped
-from srlib.scores import GAMMA, Score, Term
+from srlib.scores.base import GAMMA, Score, Term
 
 
 class Loss:

@@ -19,8 +19,8 @@ import numpy as np
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import with_deletions, without_outliers
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import typical_rows
-from srlib.engine.problem import Problem
 from srlib.engine.restoration import restored
 from srlib.engine.smoothstep import taper
 
@@ -47,16 +47,16 @@ class Moderated(NamedTuple):
 class Moderation:
     """What a batch of estimates ``theta`` needs in order to moderate any contrast."""
 
-    problem: Problem
+    objective: Objective
     theta: np.ndarray
 
     @cached_property
-    def counted(self) -> Problem:
-        """The problem without the rows that a robust score ignores, which carry no information."""
-        problem = self.problem
-        if problem.loss.bounded and problem.weights is None:
-            return with_deletions(problem, self.theta)
-        return problem
+    def counted(self) -> Objective:
+        """The objective less the rows that a robust score ignores, which carry no information."""
+        objective = self.objective
+        if objective.loss.bounded and objective.weights is None:
+            return with_deletions(objective, self.theta)
+        return objective
 
     @cached_property
     def expected(self) -> moments.Sandwich:
@@ -70,64 +70,68 @@ class Moderation:
         A bounded score's curvature falls to zero where a minimum is about to vanish, and the
         sandwich would explode. So in small samples it is held to a share of the model's.
         """
-        problem, found = self.problem, leverage.corrected(self.problem, self.theta, None)
-        least = _FLATTEST * taper(np.log(problem.count[:, None] / len(problem.names)), *_MANY_ROWS)
-        if not (problem.loss.bounded and least.any()):
+        objective, found = self.objective, leverage.corrected(self.objective, self.theta, None)
+        least = _FLATTEST * taper(
+            np.log(objective.count[:, None] / len(objective.names)), *_MANY_ROWS
+        )
+        if not (objective.loss.bounded and least.any()):
             return found
-        model = moments.expected(without_outliers(problem, self.theta), self.theta)
+        model = moments.expected(without_outliers(objective, self.theta), self.theta)
         K = linalg.at_least(found.sandwich.K, model.K, least)
         return found._replace(sandwich=moments.Sandwich(K, found.sandwich.J))
 
     @cached_property
     def spare(self) -> np.ndarray:
         """The residual degrees of freedom, (batch, 1)."""
-        return np.maximum(self.counted.count - max(self.problem.p, 1), 1)[:, None]
+        return np.maximum(self.counted.count - max(self.objective.p, 1), 1)[:, None]
 
     @cached_property
     def restored(self) -> np.ndarray:
         """The estimate, with the degrees of freedom that the coefficients took from a scale."""
-        return restored(self.problem, self.theta)
+        return restored(self.objective, self.theta)
 
     @cached_property
     def model(self) -> np.ndarray:
         """The model's variance with those degrees of freedom counted, (batch, k, k)."""
-        problem, V = self.counted, self.expected.V
-        if problem.p and problem.others:
-            V = moments.expected(problem, self.restored).V
-        short = np.arange(V.shape[-1]) >= problem.p
-        if not problem.design:
-            short = np.array([name == problem.model.location for name in problem.others])
-        factor = np.where(short, np.sqrt(problem.count[:, None] / self.spare), 1.0)
+        objective, V = self.counted, self.expected.V
+        if objective.p and objective.others:
+            V = moments.expected(objective, self.restored).V
+        short = np.arange(V.shape[-1]) >= objective.p
+        if not objective.design:
+            short = np.array([name == objective.model.location for name in objective.others])
+        factor = np.where(short, np.sqrt(objective.count[:, None] / self.spare), 1.0)
         return V * factor[:, :, None] * factor[:, None]
 
     @cached_property
     def _with_dispersion_free(self) -> np.ndarray:
         """The model's variance, when a dispersion that is held was really estimated too."""
-        V = dispersion.variance_with_shape_free(self.problem, self.theta)
+        V = dispersion.variance_with_shape_free(self.objective, self.theta)
         return self.expected.V if V is None else np.where(np.isfinite(V), V, self.expected.V)
 
     @cached_property
     def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
         """The log score's corrected variance and its model's, on the rows that are not remote."""
-        problem = without_outliers(self.problem, self.theta)
-        problem = problem.scored_by(problem.score.with_gamma(1.0))
-        model = moments.expected(problem, self.restored)
-        J = leverage.corrected(problem, self.restored, None).sandwich.J
+        objective = without_outliers(self.objective, self.theta)
+        objective = objective.scored_by(objective.score.with_gamma(1.0))
+        model = moments.expected(objective, self.restored)
+        J = leverage.corrected(objective, self.restored, None).sandwich.J
         return model.A @ J @ model.A, model.V
 
     def of(self, contrasts: np.ndarray) -> Moderated:
         """Moderate contrasts (batch or 1, p, m) of the engine's coefficients."""
-        block = (slice(None), slice(self.problem.p), slice(self.problem.p))
+        block = (slice(None), slice(self.objective.p), slice(self.objective.p))
 
         def along(matrix: np.ndarray) -> np.ndarray:
             return np.einsum("...jm,...jm->...m", matrix[block] @ contrasts, contrasts)
 
-        if self.problem.is_binary:
+        if self.objective.is_binary:
             return _unmoderated(along(self.model))
         data, model = self.corrected.sandwich, along(self.model)
         noise = np.maximum(2 * self.corrected.noise(contrasts) - 2 / self.spare, 0)
         log_ratio = np.log(along(data.V) / model)
-        hides = self.problem.loss.bounded and self.problem.driven == (self.problem.model.location,)
+        hides = self.objective.loss.bounded and self.objective.driven == (
+            self.objective.model.location,
+        )
         if hides and (share := 1 - taper(noise, *_FEW_ROWS)).any():
             # A robust score hides the large residuals by which a few rows would show their spread.
             plain = np.log(np.divide(*map(along, self._by_likelihood)))
@@ -137,66 +141,68 @@ class Moderation:
         nuisance = along(self._with_dispersion_free) / along(self.expected.V)
         factor, ratio = factor * nuisance, ratio * nuisance
         # A root allows by itself for a scale that is estimated beside the coefficients.
-        extra = extra + (0.0 if self.problem.others else 1 / self.spare)
+        extra = extra + (0.0 if self.objective.others else 1 / self.spare)
         return Moderated(model * factor, 1 / (1 / self.spare + inverse_df), ratio, 1 / extra)
 
     @cached_property
     def shared(self) -> Moderated:
         """Moderate each parameter that is not a coefficient."""
-        problem, data, expected = self.counted, self.corrected.sandwich, self.expected
+        objective, data, expected = self.counted, self.corrected.sandwich, self.expected
 
         def own(matrix: np.ndarray) -> np.ndarray:
-            return np.einsum("bjj->bj", matrix)[:, problem.p :]
+            return np.einsum("bjj->bj", matrix)[:, objective.p :]
 
-        if problem.is_binary:
+        if objective.is_binary:
             return _unmoderated(own(self.model))
         log_ratio = np.log(own(data.V) / own(expected.V))
         log_ratios = log_ratio, log_ratio - np.log(own(data.A) / own(expected.A))
-        location = np.array([name == problem.model.location for name in problem.others], dtype=bool)
-        log_ratios -= location * np.log(problem.count[:, None] / self.spare)
-        limit = _limiting_noise(problem, self.theta) / problem.count[:, None]
+        location = np.array(
+            [name == objective.model.location for name in objective.others], dtype=bool
+        )
+        log_ratios -= location * np.log(objective.count[:, None] / self.spare)
+        limit = _limiting_noise(objective, self.theta) / objective.count[:, None]
         # A logarithm is biased downwards. An unbounded score owes most of the limit to tails that a
         # small sample seldom shows, which adds to that bias and takes from the noise.
         mean, noise, unseen = -np.log1p(limit) / 3, limit, 0 * limit
-        if not problem.loss.bounded:
+        if not objective.loss.bounded:
             mean = -2 * np.log1p(np.minimum(limit, 1)) / 3
             noise, unseen = limit / (1 + 3 * limit), limit**2 / 3
         (factor, ratio), (inverse_df, extra) = _shrunk(log_ratios - mean, noise, unseen)
-        if not problem.loss.bounded:
+        if not objective.loss.bounded:
             # Heavy tails that raise a variance raise its own noise by about the square as much.
             tails = np.where(location, 1, np.maximum(ratio, 1) ** 2)
             inverse_df, extra = (
                 np.minimum(x * tails, np.maximum(x, 0.25)) for x in (inverse_df, extra)
             )
-        df = 1 / ((len(problem.variables) > 1 or not location.any()) / self.spare + inverse_df)
+        df = 1 / ((len(objective.variables) > 1 or not location.any()) / self.spare + inverse_df)
         nuisance = own(self._with_dispersion_free) / own(expected.V)
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
 
     def with_shared(self, contrasts: np.ndarray) -> Moderated:
         """Moderate p contrasts of the coefficients and then the other parameters, (batch, k)."""
-        parts = [self.of(contrasts)] if self.problem.p else []
-        parts += [self.shared] if self.problem.others else []
+        parts = [self.of(contrasts)] if self.objective.p else []
+        parts += [self.shared] if self.objective.others else []
         return Moderated(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
     @cached_property
     def named(self) -> Moderated:
         """Moderate each of the user's parameters."""
-        p = self.problem.p
-        return self.with_shared(self.problem.back[None, :p, :p].mT)
+        p = self.objective.p
+        return self.with_shared(self.objective.basis[None, :p, :p].mT)
 
     def principal(self, contrasts: np.ndarray) -> np.ndarray:
         """A basis of the span of ``contrasts`` in which both variances are diagonal.
 
         It depends on that span alone, and so not on how a factor's levels are coded.
         """
-        p = self.problem.p
+        p = self.objective.p
         model, data = (contrasts.mT @ V[:, :p, :p] @ contrasts for V in (self.model, self._data))
         return contrasts @ linalg.joint_axes(data, model)[1]
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, Moderated]:
         """The `principal` contrasts and the other parameters, as rows (batch, k, k); moderated."""
-        p, (size, k) = self.problem.p, self.theta.shape
+        p, (size, k) = self.objective.p, self.theta.shape
         rows = np.tile(np.eye(k), (size, 1, 1))
         if p:
             principal = self.principal(np.eye(p)[None]).mT
@@ -213,7 +219,7 @@ class Moderation:
     def sandwich(self, variances: np.ndarray) -> moments.Sandwich:
         """The data's K, and the J that gives these ``variances`` along the `axes`."""
         undo, K = np.linalg.inv(self.axes[0]), self.corrected.sandwich.K
-        usable = np.isfinite(self.corrected.sandwich.A) & (not self.problem.is_binary)
+        usable = np.isfinite(self.corrected.sandwich.A) & (not self.objective.is_binary)
         K = np.where(usable, K, self.expected.K)
         root = K @ undo
         return moments.Sandwich(K, root @ self.matrix(self.axes[0], variances) @ root.mT)
@@ -221,7 +227,7 @@ class Moderation:
     @cached_property
     def _data(self) -> np.ndarray:
         """The corrected variance; the model's where the data's curvature is singular."""
-        V = self.model if self.problem.is_binary else self.corrected.sandwich.V
+        V = self.model if self.objective.is_binary else self.corrected.sandwich.V
         return np.where(np.isfinite(V).all(axis=(1, 2), keepdims=True), V, self.model)
 
 
@@ -241,7 +247,7 @@ def _shrunk(
     return 1 + trust * np.expm1(log_ratio), trust**2 * noise / 2
 
 
-def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def _limiting_noise(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """n times the variance of l in large samples, by the delta method; for V, then for mu1.
 
     The result is (2, batch, shared parameters).
@@ -263,6 +269,6 @@ def _limiting_noise(problem: Problem, theta: np.ndarray) -> np.ndarray:
         explained = (cross * linalg.solve_positive(V, cross)).sum(axis=1)
         return [(terms**2 * weights).sum(axis=2) - explained]
 
-    (noise,) = moments.expect(typical_rows(problem), theta, 2, summarise, fine=True)
-    noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(problem.driven) :]
-    return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * problem.n).swapaxes(0, 1)
+    (noise,) = moments.expect(typical_rows(objective), theta, 2, summarise, fine=True)
+    noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(objective.driven) :]
+    return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * objective.n).swapaxes(0, 1)

@@ -10,11 +10,11 @@ import numpy as np
 
 from srlib.derivatives import Derivatives
 from srlib.engine import linalg
-from srlib.engine.problem import CHUNK, Problem
+from srlib.engine.objective import CHUNK, Objective
 from srlib.errors import InferenceError
 from srlib.models.interpolation import at_each, flatten
 from srlib.models.model import Values
-from srlib.scores import GAMMA
+from srlib.scores.base import GAMMA
 
 _OUTERMOST = 1e-15  # a weight that only the far tails of a rule have
 
@@ -59,7 +59,7 @@ def _tensor(derivatives: Derivatives, variables: int, order: int, shape: tuple) 
 
 @np.errstate(all="ignore")
 def expect(
-    problem: Problem,
+    objective: Objective,
     theta: np.ndarray,
     order: int,
     summarise: Summarise,
@@ -69,22 +69,22 @@ def expect(
 ) -> list[np.ndarray]:
     """Take expectations of one row's derivatives under the model.
 
-    ``summarise`` gets the derivatives of orders 1 to ``order`` in the problem's m `variables`, each
+    ``summarise`` gets the derivatives of orders 1 to ``order`` in the m `variables`, each
     (batch, m**order, nodes), and the weights (batch, 1, nodes). Its results come back with leading
     axes (batch, n), or (batch, 1) when all rows share them. They must be smooth in the parameters,
     because a long regression's are interpolated. A product of four derivatives needs ``fine``.
     """
-    values, m = problem.centred_values(theta), len(problem.variables)
+    values, m = objective.centred_values(theta), len(objective.variables)
 
     def summaries(at: Values) -> list[np.ndarray]:
-        nodes, weights, _ = problem.loss.rule(at, fine=fine)
-        derivatives = problem.loss.derivatives(nodes, at, problem.variables, order)
+        nodes, weights, _ = objective.loss.rule(at, fine=fine)
+        derivatives = objective.loss.derivatives(nodes, at, objective.variables, order)
         size = (len(at[GAMMA.name]), weights.shape[-1])
         tensors = [_tensor(derivatives, m, j, size) for j in range(1, order + 1)]
         return summarise(tensors, weights[:, None, :])
 
-    width = 4 if problem.model.dim and not problem.loss.isotropic(values) else 128
-    results = at_each(summaries, values, problem.model, width=width, memory=memory)
+    width = 4 if objective.model.dim and not objective.loss.isotropic(values) else 128
+    results = at_each(summaries, values, objective.model, width=width, memory=memory)
     return [np.broadcast_to(r, (len(theta), *r.shape[1:])) for r in results]
 
 
@@ -102,49 +102,51 @@ def _second_moments(
     return [(hessian @ weights.swapaxes(1, 2)).reshape(J.shape), J]
 
 
-def sum_over_rows(problem: Problem, local: np.ndarray) -> np.ndarray:
+def sum_over_rows(objective: Objective, local: np.ndarray) -> np.ndarray:
     """Turn each row's matrix in the model's own parameters into the total, (batch, k, k)."""
-    matrix = np.zeros((len(local), len(problem.names), len(problem.names)))
-    problem.add_matrix(matrix, lambda a, b: local[..., a, b])
+    matrix = np.zeros((len(local), len(objective.names), len(objective.names)))
+    objective.add_matrix(matrix, lambda a, b: local[..., a, b])
     return matrix
 
 
 @np.errstate(all="ignore")
-def expected(problem: Problem, theta: np.ndarray) -> Sandwich:
+def expected(objective: Objective, theta: np.ndarray) -> Sandwich:
     """K and J as expectations under the model at ``theta``."""
-    model = problem.model
+    model = objective.model
     summarise = partial(
         _second_moments,
-        may_diverge=not (model.quadrature or model.support.whole or model.support.period),
+        may_diverge=not (model.quadrature or model.support.discrete or model.support.period),
     )
     # A prior of the coefficients asks again and again, with the other parameters held.
-    shared = theta[:, problem.p :]
-    steady = len(theta) > 1 and problem.size == 1 and (shared == shared[:1]).all()
-    memory = problem.loss.panels["K and J", problem.variables] if steady and problem.p else None
-    K, J = expect(problem, theta, 2, summarise, memory)
-    return Sandwich(_weighted_sum(problem, K, 1), _weighted_sum(problem, J, 2))
+    shared = theta[:, objective.p :]
+    steady = len(theta) > 1 and objective.size == 1 and (shared == shared[:1]).all()
+    memory = (
+        objective.loss.panels["K and J", objective.variables] if steady and objective.p else None
+    )
+    K, J = expect(objective, theta, 2, summarise, memory)
+    return Sandwich(_weighted_sum(objective, K, 1), _weighted_sum(objective, J, 2))
 
 
-def _weighted_sum(problem: Problem, local: np.ndarray, power: int) -> np.ndarray:
-    if problem.weights is None or local.shape[1] > 1 or problem.n < CHUNK:
-        return sum_over_rows(problem, problem.weighted(local, power))
+def _weighted_sum(objective: Objective, local: np.ndarray, power: int) -> np.ndarray:
+    if objective.weights is None or local.shape[1] > 1 or objective.n < CHUNK:
+        return sum_over_rows(objective, objective.weighted(local, power))
     # Rows that are alike sum at no cost, so only the few with less than full weight are visited.
-    light = problem.reduced
-    return sum_over_rows(problem, local) + sum_over_rows(
+    light = objective.reduced
+    return sum_over_rows(objective, local) + sum_over_rows(
         light, light.weighted(local, power) - local
     )
 
 
 @np.errstate(all="ignore")
-def check_defined(problem: Problem, theta: np.ndarray) -> None:
+def check_defined(objective: Objective, theta: np.ndarray) -> None:
     """Refuse a model and score whose estimating equation is biased or has infinite variance."""
-    counted = np.flatnonzero(problem.weighted(np.ones((1, problem.n)))[0])
-    problem = problem.rows(counted[:: max(len(counted) // 8, 1)])
-    model = problem.model
-    pair = f"{problem.score} with {model.name}"
+    counted = np.flatnonzero(objective.weighted(np.ones((1, objective.n)))[0])
+    objective = objective.rows(counted[:: max(len(counted) // 8, 1)])
+    model = objective.model
+    pair = f"{objective.score} with {model.name}"
     if not model.dim:
-        values, _ = flatten(problem.centred_values(theta))
-        mass = np.ravel(problem.loss.rule(values).mass)
+        values, _ = flatten(objective.centred_values(theta))
+        mass = np.ravel(objective.loss.rule(values).mass)
         if model.normalised and not (np.abs(mass - 1) < 1e-3).all():
             raise InferenceError(
                 f"The density of {model.name} integrates to {mass[0]:.4g} over {model.support}, "
@@ -161,7 +163,7 @@ def check_defined(problem: Problem, theta: np.ndarray) -> None:
         return [np.sqrt(variance), np.abs((weights * tensors[0]).sum(axis=2)), variance, outermost]
 
     # Rows are pooled, because one whose count is all but certain has no variance to compare with.
-    spread, bias, variance, tail = (a.sum(axis=1) for a in expect(problem, theta, 1, summarise))
+    spread, bias, variance, tail = (a.sum(axis=1) for a in expect(objective, theta, 1, summarise))
     bias, tail = bias / spread, tail / variance
     if (bias > (0.05 if model.dim else 1e-3)).any():
         raise InferenceError(

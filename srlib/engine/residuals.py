@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc, log_ndtr, ndtr, ndtri, ndtri_exp
 
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import canonical_order
-from srlib.engine.problem import Problem
 from srlib.errors import fixed_stream
 from srlib.models import quadrature
 from srlib.models.interpolation import flatten
@@ -19,20 +19,20 @@ _GRIDS = 2048  # distributions tabulated at once
 
 
 @np.errstate(all="ignore")
-def normal_scores(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def normal_scores(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The normal scores (2, batch, n) of P(X < x) and P(X <= x), for a scalar model.
 
     The two differ only for counts. Under the model, a residual drawn between them is normal.
     """
-    everywhere = np.ones((len(theta), problem.n), dtype=bool)
-    return scores_at(problem, theta, everywhere).reshape(2, *everywhere.shape)
+    everywhere = np.ones((len(theta), objective.n), dtype=bool)
+    return scores_at(objective, theta, everywhere).reshape(2, *everywhere.shape)
 
 
 @np.errstate(all="ignore")
-def scores_at(problem: Problem, theta: np.ndarray, where: np.ndarray) -> np.ndarray:
+def scores_at(objective: Objective, theta: np.ndarray, where: np.ndarray) -> np.ndarray:
     """The `normal_scores` (2, count) of the entries that ``where`` (batch, n) marks."""
-    model, values = problem.model, problem.values(theta)
-    x = problem.x - values[model.location] if model.location else problem.x
+    model, values = objective.model, objective.values(theta)
+    x = objective.x - values[model.location] if model.location else objective.x
     x = np.broadcast_to(x, where.shape)[where]
     flat, shape = flatten(quadrature.centred(model, {name: values[name] for name in model.symbols}))
     setting = np.broadcast_to(np.arange(np.prod(shape)).reshape(shape), where.shape)[where]
@@ -56,16 +56,16 @@ def nearest_zero(scores: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def randomised(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def randomised(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """One sample's residuals (n,). A count's is drawn between its two `normal_scores`.
 
     The draws are the same at every call, and do not depend on the order of the rows.
     """
-    scores = normal_scores(problem, theta)[:, 0]
-    if not problem.model.support.whole:
+    scores = normal_scores(objective, theta)[:, 0]
+    if not objective.model.support.discrete:
         return scores[0]
-    share = np.empty(problem.n)
-    share[canonical_order(problem)] = fixed_stream().random(problem.n)
+    share = np.empty(objective.n)
+    share[canonical_order(objective)] = fixed_stream().random(objective.n)
     side = np.where(scores.sum(axis=0) > 0, -1, 1)  # work in the tail, where the digits are
     parts = log_ndtr(side * scores) + np.log([1 - share, share])
     return side * ndtri_exp(np.logaddexp(*parts))
@@ -83,13 +83,13 @@ def first_moments(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(point, middle, side * mean), np.where(point, middle**2, 1 + square)
 
 
-def of_vectors(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def of_vectors(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """For one sample of vectors, the normal score of how unlikely each row is; large is far out."""
-    values = problem.values(theta)
-    simulated = replace(problem, x=problem.x[:, :1]).simulate(theta, fixed_stream(), 4000)
-    falls = np.sort(-problem.model.logpdf(simulated.x, values)[:, 0])
+    values = objective.values(theta)
+    simulated = replace(objective, x=objective.x[:, :1]).simulate(theta, fixed_stream(), 4000)
+    falls = np.sort(-objective.model.logpdf(simulated.x, values)[:, 0])
     scores = ndtri((np.arange(len(falls)) + 0.5) / len(falls))
-    fall = -problem.model.logpdf(problem.x, values)[0]
+    fall = -objective.model.logpdf(objective.x, values)[0]
     # Past the simulated rows, the tail is continued as a normal one.
     beyond = np.sqrt(scores[-1] ** 2 + 2 * np.clip(fall - falls[-1], 0, 1e200))
     return np.where(fall > falls[-1], beyond, np.interp(fall, falls, scores))
@@ -113,11 +113,11 @@ def quantiles(model: Model, values: Values, scores: np.ndarray) -> np.ndarray:
 def centre(model: Model, values: Values) -> np.ndarray:
     """The mean (batch,); for an angle, or tails too heavy to have a mean, the median."""
     points, weights, _ = quadrature.grid(model, values)
-    x = points if model.support.whole else model.support.from_line(points)
+    x = points if model.support.discrete else model.support.from_line(points)
     mean = (weights * x).sum(axis=1)
     spread = weights * np.abs(x - mean[:, None])
     heavy = np.where(weights < 1e-15, spread, 0).sum(axis=1) > 1e-4 * spread.sum(axis=1)
-    if not model.support.whole and (heavy.any() or model.support.period):
+    if not model.support.discrete and (heavy.any() or model.support.period):
         median = model.support.from_line(quantiles(model, values, np.zeros(1))[:, 0])
         return np.where(heavy | bool(model.support.period), median, mean)
     return mean
@@ -128,7 +128,7 @@ def _tabulate(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarra
     points, weights, _ = map(np.nan_to_num, quadrature.grid(model, values, nodes))
     typical = np.take_along_axis(points, weights.argmax(axis=1)[:, None], axis=1)
     below, above = np.cumsum(weights, axis=1), np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
-    if model.support.whole:
+    if model.support.discrete:
         step = np.maximum(np.diff(points, axis=1, append=0), 1)
         points = np.concatenate([points[:, :1] - step[:, :1] / 2, points + step / 2], axis=1)
         below, above = np.pad(below, ((0, 0), (1, 0))), np.pad(above, ((0, 0), (0, 1)))
@@ -145,7 +145,7 @@ def _scores(model: Model, values: Values, rows: np.ndarray, x: np.ndarray) -> np
     """The scores of each of ``x`` under its row of ``values``."""
     knots, table, typical = _tabulate(model, values)
     where = [x - 0.5, x + 0.5]
-    if not model.support.whole:
+    if not model.support.discrete:
         centres = (knots[rows, 0] + knots[rows, -1]) / 2
         where = [model.support.to_line(model.support.wrap(x, centres))]
     scores = np.stack([interpolate(at, knots, table, rows) for at in where])[[0, -1]]

@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine import linalg, moments
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import typical_rows
-from srlib.engine.problem import Problem
 
 
 @np.errstate(all="ignore")
-def restored(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """Undo the bias that fitting p coefficients leaves in a regression's other parameters.
 
     Its first-order term is proportional to p / n, which is replaced by -log(1 - p / n). For least
     squares, that turns the divisor n of the variance into n - p.
     """
-    if not (problem.p and problem.others):
+    if not (objective.p and objective.others):
         return theta
 
     def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
@@ -28,9 +28,9 @@ def restored(problem: Problem, theta: np.ndarray) -> np.ndarray:
         drift = ((third[:, :m] * spread / 2 - hessian[:, :m] * pull) * weights).sum(axis=2)
         return [linalg.solve_positive(K, drift[..., None])[:, 1:, 0]]
 
-    (slope,) = moments.expect(typical_rows(problem), theta, 3, summarise)
-    chart, p = problem.chart, problem.p
-    point, share = chart.to_line(theta), np.minimum(p / problem.count, 1 - 1 / problem.n)
+    (slope,) = moments.expect(typical_rows(objective), theta, 3, summarise)
+    chart, p = objective.chart, objective.p
+    point, share = chart.to_line(theta), np.minimum(p / objective.count, 1 - 1 / objective.n)
     step = -np.log1p(-share)[:, None] * slope.mean(axis=1) / chart.slope(point)[:, p:]
     point[:, p:] += np.nan_to_num(step)
     return chart.from_line(point)

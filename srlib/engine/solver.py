@@ -1,4 +1,4 @@
-"""One safeguarded Newton solver for a whole batch of problems, with or without constraints."""
+"""One safeguarded Newton solver for a whole batch of samples, with or without constraints."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import linalg
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 
 _MAX_TRIALS = 250
 _MAX_DRIFT = 40.0  # in logs or logits; a parameter that has gone this far is leaving its domain
@@ -25,7 +25,7 @@ class Status(IntEnum):
 
 
 class Solution(NamedTuple):
-    """Where each problem ended, (batch, k), its total score there, and its `Status`."""
+    """Where each sample ended, (batch, k), its total score there, and its `Status`."""
 
     theta: np.ndarray
     total: np.ndarray
@@ -33,16 +33,16 @@ class Solution(NamedTuple):
 
     @property
     def found(self) -> np.ndarray:
-        """Which problems have a minimum."""
+        """Which samples have a minimum."""
         return self.status != Status.FAILED
 
     def put(self, where: np.ndarray, other: Solution) -> None:
-        """Overwrite the problems at ``where``."""
+        """Overwrite the samples at ``where``."""
         for mine, theirs in zip(self, other, strict=True):
             mine[where] = theirs
 
     def take(self, where: np.ndarray | slice) -> Solution:
-        """The problems at ``where``."""
+        """The samples at ``where``."""
         return Solution(*(part[where] for part in self))
 
 
@@ -62,24 +62,26 @@ class _Local(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def minimise(problem: Problem, start: np.ndarray, basis: np.ndarray | None = None) -> Solution:
+def minimise(
+    objective: Objective, start: np.ndarray, directions: np.ndarray | None = None
+) -> Solution:
     """Descend from each row of ``start`` to the nearest local minimum of the total score.
 
-    With ``basis`` (batch, k, m), only those directions of the unconstrained coordinates move.
+    With ``directions`` (batch, k, m), only those directions of the unconstrained coordinates move.
     """
-    chart, units = problem.chart, _units(problem)[:, None]
+    chart, units = objective.chart, _units(objective)[:, None]
     origin = np.ascontiguousarray(chart.to_line(start).T)
-    here = _examine(problem, origin, basis)
+    here = _examine(objective, origin, directions)
     last, settled = _Local(*(part.copy() for part in here)), np.zeros(len(start), dtype=bool)
-    active, length, part = np.arange(len(start)), np.ones(len(start)), problem
+    active, length, part = np.arange(len(start)), np.ones(len(start)), objective
     # With many rows a pass is dear, and stopping sooner still leaves about seven digits.
-    slack = 30.0 if problem.n > 50_000 else 1.0
+    slack = 30.0 if objective.n > 50_000 else 1.0
     for trials_left in reversed(range(_MAX_TRIALS)):
         reach = np.abs(here.step / units)
-        reach[: problem.p] = np.linalg.norm(reach[: problem.p], axis=0)
+        reach[: objective.p] = np.linalg.norm(reach[: objective.p], axis=0)
         reach = reach.max(axis=0)
         done = (here.fall <= slack**2 * _TOLERANCE * here.size) & (reach < slack * 1e-4)
-        done |= (np.abs(here.step) <= 1e-15 * _magnitude(problem, here.point)).all(axis=0)
+        done |= (np.abs(here.step) <= 1e-15 * _magnitude(objective, here.point)).all(axis=0)
         done &= here.convex
         drift = np.abs((here.point - origin.take(active, axis=1)) / units).max(axis=0)
         going = (
@@ -97,45 +99,48 @@ def minimise(problem: Problem, start: np.ndarray, basis: np.ndarray | None = Non
                 length[going],
                 reach[going],
             )
-            part, basis = problem.take(active), None if basis is None else basis[going]
+            part, directions = (
+                objective.take(active),
+                None if directions is None else directions[going],
+            )
         stride = length / np.maximum(reach, 1)
-        there = _examine(part, here.point + stride * here.step, basis)
+        there = _examine(part, here.point + stride * here.step, directions)
         noise = _ROUNDING * here.size * (here.convex & (here.fall < _ROUNDING * here.size))
         better = (there.value < here.value - 0.1 * stride * here.fall + noise) & (there.fall >= 0)
         if not better.all():
             there = _Local(*(np.where(better, *pair) for pair in zip(there, here, strict=True)))
         here, length = there, np.where(better, 1.0, length / 4)
     # An exact fit leaves a false minimum whose width is the rounding error of the data.
-    rounding = last.curvature * (1e-13 * _magnitude(problem, last.point)) ** 2
+    rounding = last.curvature * (1e-13 * _magnitude(objective, last.point)) ** 2
     regular = settled & (rounding <= last.size).all(axis=0)
     point = np.ascontiguousarray(np.where(settled, last.point + last.step, last.point).T)
     total = np.where(settled, last.value - last.fall / 2, last.value)
     status = np.where(regular, Status.REGULAR, Status.FAILED)
     solution = Solution(chart.from_line(point), total, status)
     if not regular.all():
-        _settle_on_edges(problem, solution, point - origin.T, last)
+        _settle_on_edges(objective, solution, point - origin.T, last)
     return solution
 
 
-def _units(problem: Problem) -> np.ndarray:
+def _units(objective: Objective) -> np.ndarray:
     """A large step in each coordinate that has no units, and infinity for the others."""
-    units = np.where(problem.chart.bounded, 1.0, problem.chart.half_turn / np.pi)
-    if problem.model is not problem.family:
-        units[: problem.p] = 2.0
+    units = np.where(objective.chart.bounded, 1.0, objective.chart.half_turn / np.pi)
+    if objective.model is not objective.family:
+        units[: objective.p] = 2.0
     return units
 
 
-def _magnitude(problem: Problem, point: np.ndarray) -> np.ndarray:
+def _magnitude(objective: Objective, point: np.ndarray) -> np.ndarray:
     """The size that sets each coordinate's rounding error; coefficients share theirs."""
     magnitude = np.abs(point)
-    if problem.p:
-        magnitude[: problem.p] = magnitude[: problem.p].max(axis=0)
+    if objective.p:
+        magnitude[: objective.p] = magnitude[: objective.p].max(axis=0)
     return magnitude
 
 
-def _examine(problem: Problem, point: np.ndarray, basis: np.ndarray | None) -> _Local:
-    chart = problem.chart
-    value, size, gradient, hessian = problem.totals(chart.from_line(point.T))
+def _examine(objective: Objective, point: np.ndarray, directions: np.ndarray | None) -> _Local:
+    chart = objective.chart
+    value, size, gradient, hessian = objective.totals(chart.from_line(point.T))
     for j, domain in enumerate(chart.domains):
         if domain.edges:
             slope = domain.slope(point[j])
@@ -144,19 +149,19 @@ def _examine(problem: Problem, point: np.ndarray, basis: np.ndarray | None) -> _
             hessian[:, :, j] *= slope[:, None]
             hessian[:, j, j] += gradient[:, j] * domain.bend(point[j])
     curvature = hessian.diagonal(axis1=1, axis2=2).T
-    if basis is not None:
-        gradient = np.einsum("bj,bjm->bm", gradient, basis)
-        hessian = basis.swapaxes(1, 2) @ hessian @ basis
+    if directions is not None:
+        gradient = np.einsum("bj,bjm->bm", gradient, directions)
+        hessian = directions.swapaxes(1, 2) @ hessian @ directions
     step = -linalg.solve_positive(hessian, gradient[..., None])[..., 0]
     fall = np.einsum("bj,bj->b", gradient, step)
     convex = np.isfinite(fall)
     if not convex.all():
-        bent, shared = np.flatnonzero(~convex), problem.p if basis is None else 0
+        bent, shared = np.flatnonzero(~convex), objective.p if directions is None else 0
         bent = bent[np.isfinite(hessian[bent]).all(axis=(1, 2))]
         step[bent] = _downhill(gradient[bent], hessian[bent], size[bent], shared)
         fall = np.einsum("bj,bj->b", gradient, step)
     fall = np.where(np.isfinite(value + fall), np.abs(fall), np.nan)
-    step = step if basis is None else np.einsum("bjm,bm->bj", basis, step)
+    step = step if directions is None else np.einsum("bjm,bm->bj", directions, step)
     return _Local(point, value, size, np.ascontiguousarray(step.T), fall, convex, curvature)
 
 
@@ -178,16 +183,16 @@ def _downhill(gradient: np.ndarray, hessian: np.ndarray, size: np.ndarray, p: in
 
 
 def _settle_on_edges(
-    problem: Problem, solution: Solution, moved: np.ndarray, state: _Local
+    objective: Objective, solution: Solution, moved: np.ndarray, state: _Local
 ) -> None:
     """Accept a descent that ran to an edge of the parameter space, if the score is finite there."""
-    chart = problem.chart
+    chart = objective.chart
     edge = np.where(moved < 0, chart.low, chart.high)
     leaving = (np.abs(moved) > 15) & np.isfinite(edge) & (moved * state.step.T > 0.1)
     which = np.flatnonzero(~solution.found & leaving.any(axis=1) & state.convex)
     if which.size:
         theta = np.where(leaving, edge, solution.theta)[which]
-        total = problem.take(which).total(theta)
+        total = objective.take(which).total(theta)
         holds = np.isfinite(total) & (
             total <= solution.total[which] + _ROUNDING * state.size[which]
         )

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srlib.engine.covariates import standardiser
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
-from srlib.engine.problem import Problem
 from srlib.engine.smoothstep import taper
 from srlib.models.dispersed import with_spread
 from srlib.models.gaussian import standard_rule
@@ -83,38 +83,38 @@ def _regressed(
 
 
 @np.errstate(all="ignore")
-def fanning(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def fanning(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The evidence (batch,), as a normal score, that residuals fan out along a covariate.
 
     They must do so on both sides of the fit, which a group of bad leverage points does not.
     """
-    problem = thinned(problem, 5000)
-    assert problem.design
-    X = np.clip(standardiser(problem.design)(problem.design), -1, 1)
+    objective = thinned(objective, 5000)
+    assert objective.design
+    X = np.clip(standardiser(objective.design)(objective.design), -1, 1)
     if not X.size:
         return np.zeros(len(theta))
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    residual = problem.x - problem.design.predictor(theta[:, : problem.p])
+    residual = objective.x - objective.design.predictor(theta[:, : objective.p])
     size = np.log(
         np.clip(np.abs(residual) / np.median(np.abs(residual), axis=1)[:, None], 0.2, 2.5)
     )
-    size = size / size.std(axis=1, keepdims=True) / np.sqrt(problem.n)
+    size = size / size.std(axis=1, keepdims=True) / np.sqrt(objective.n)
     trend, lopsided = size @ X, (np.maximum(size, 0) * np.sign(residual)) @ X
     evidence = (np.abs(trend) - np.abs(lopsided) / 2).max(axis=1)
     return np.nan_to_num(evidence) - np.sqrt(2 * np.log(X.shape[1])) / 2
 
 
 @np.errstate(all="ignore")
-def with_level_spreads(problem: Problem, start: np.ndarray) -> tuple[Problem, Spreads | None]:
+def with_level_spreads(objective: Objective, start: np.ndarray) -> tuple[Objective, Spreads | None]:
     """Give each row of a location-scale regression its level's spread, if any level needs one."""
-    design = problem.design
-    located = problem.driven == (problem.model.location,) and problem.others
-    if not (design and located and problem.p > 1 and design.discrete.sum() > 1):
-        return problem, None
+    design = objective.design
+    located = objective.driven == (objective.model.location,) and objective.others
+    if not (design and located and objective.p > 1 and design.discrete.sum() > 1):
+        return objective, None
     directions = design.discrete_directions()
     levels = design.matrix @ directions
     room = np.sqrt(np.maximum(1 - design.leverage, 1e-8))
-    residual = (problem.x - design.predictor(start[:, : problem.p])) / room
+    residual = (objective.x - design.predictor(start[:, : objective.p])) / room
     z = np.abs(residual) / (1.4826 * np.median(np.abs(residual[:, room > 1e-3]), axis=1))[:, None]
     spread = np.ones_like(z)
     for _ in range(2):  # a wide level's own residuals may pass for outliers at first
@@ -122,6 +122,6 @@ def with_level_spreads(problem: Problem, start: np.ndarray) -> tuple[Problem, Sp
         spreads = _regressed(np.log1p(z**2), counts, directions, levels)
         spread = np.nan_to_num(spreads.at(design.matrix), nan=1.0)
     if not (spread > 1).any():
-        return problem, None
-    fixed = problem.fixed | {"relative_spread": spread}
-    return replace(problem, family=with_spread(problem.family), fixed=fixed), spreads
+        return objective, None
+    fixed = objective.fixed | {"relative_spread": spread}
+    return replace(objective, family=with_spread(objective.family), fixed=fixed), spreads

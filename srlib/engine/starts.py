@@ -7,103 +7,107 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine import high_breakdown, linked_start
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order, thinned
-from srlib.engine.problem import Problem
 from srlib.engine.solver import minimise
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.model import LINKS, Values
-from srlib.scores import LogScore
+from srlib.scores.base import LogScore
 
-_SCOUTS = 8
+_TRIED = 8
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
 
 @np.errstate(all="ignore")
-def robust(problem: Problem) -> np.ndarray:
+def robust(objective: Objective) -> np.ndarray:
     """A start (batch, k) that outliers cannot carry away; NaN if most rows are fitted exactly."""
-    problem = thinned(problem, 600)
-    if not (problem.design and problem.p):
-        return _complete(problem, np.zeros((len(problem.x), 0)))
-    problem = in_order(problem)
-    assert problem.design
-    y, rows, flat = _working_response(problem)
-    step = 0.0 if rows else rounding_step(problem)
-    coefficients, scale = high_breakdown.plane(problem.design, less_offset(problem, y), step)
-    if rows and problem.model.predictor:
+    objective = thinned(objective, 600)
+    if not (objective.design and objective.p):
+        return _complete(objective, np.zeros((len(objective.x), 0)))
+    objective = in_order(objective)
+    assert objective.design
+    y, rows, flat = _working_response(objective)
+    step = 0.0 if rows else rounding_step(objective)
+    coefficients, scale = high_breakdown.plane(objective.design, less_offset(objective, y), step)
+    if rows and objective.model.predictor:
         coefficients = linked_start.refined(rows, y, coefficients, flat)
-    start = _complete(problem, coefficients)
-    if problem.loss.bounded and problem.others and not problem.model.support.whole:
+    start = _complete(objective, coefficients)
+    if objective.loss.bounded and objective.others and not objective.model.support.discrete:
         start[scale <= 1e-13 * np.median(np.abs(y), axis=1)] = np.nan
     return start
 
 
-def rounding_step(problem: Problem) -> np.ndarray:
+def rounding_step(objective: Objective) -> np.ndarray:
     """The smallest gap between the values of each sample, if most of them are tied; else zero."""
-    gaps = np.diff(np.sort(problem.x.reshape(len(problem.x), -1)))
+    gaps = np.diff(np.sort(objective.x.reshape(len(objective.x), -1)))
     step = np.min(gaps, axis=1, initial=np.inf, where=gaps > 0)
     return np.where((2 * (gaps == 0).sum(axis=1) > gaps.shape[1]) & np.isfinite(step), step, 0.0)
 
 
 @np.errstate(all="ignore")
-def plain(problem: Problem) -> np.ndarray:
+def plain(objective: Objective) -> np.ndarray:
     """A start from least squares, for losses that have one minimum."""
-    if not (problem.design and problem.p):
-        return robust(problem)
-    if problem.model.location not in problem.driven:  # suggestions are costly, and a few will do
-        problem = thinned(problem, 600)
-    assert problem.design
-    y = less_offset(problem, _working_response(problem)[0])
-    return _complete(problem, high_breakdown.least_squares(problem.design, y))
+    if not (objective.design and objective.p):
+        return robust(objective)
+    if (
+        objective.model.location not in objective.driven
+    ):  # suggestions are costly, and a few will do
+        objective = thinned(objective, 600)
+    assert objective.design
+    y = less_offset(objective, _working_response(objective)[0])
+    return _complete(objective, high_breakdown.least_squares(objective.design, y))
 
 
-def likelihood(problem: Problem) -> np.ndarray:
+def likelihood(objective: Objective) -> np.ndarray:
     """The maximum likelihood estimate, or where the search for it ended."""
-    return minimise(problem.scored_by(LogScore()), plain(problem)).theta
+    return minimise(objective.scored_by(LogScore()), plain(objective)).theta
 
 
-def less_offset(problem: Problem, y: np.ndarray) -> np.ndarray:
+def less_offset(objective: Objective, y: np.ndarray) -> np.ndarray:
     """Take the offset from values on the scale of the linear predictor."""
-    assert problem.design
-    return y if problem.design.offset is None else y - problem.design.offset
+    assert objective.design
+    return y if objective.design.offset is None else y - objective.design.offset
 
 
-def _working_response(problem: Problem) -> tuple[np.ndarray, linked_start.Rows | None, np.ndarray]:
+def _working_response(
+    objective: Objective,
+) -> tuple[np.ndarray, linked_start.Rows | None, np.ndarray]:
     """The data on the scale of the linear predictor; and, unless that is their own scale, the
     rows' losses and coefficients that fit them all alike."""
-    assert problem.design
-    assert problem.family.linear
-    name, link = problem.family.linear
-    if problem.model.location == name:
-        return problem.x, None, np.zeros(0)
-    pooled = replace(problem, design=None)
-    values = pooled.values(_complete(pooled, np.zeros((len(problem.x), 0))))
+    assert objective.design
+    assert objective.family.linear
+    name, link = objective.family.linear
+    if objective.model.location == name:
+        return objective.x, None, np.zeros(0)
+    pooled = replace(objective, design=None)
+    values = pooled.values(_complete(pooled, np.zeros((len(objective.x), 0))))
     centre = LINKS[link].to_line(values[name])
-    rows = linked_start.Rows(problem, values)
-    unit = 1.0 if LINKS[link].edges else np.abs(centre) + median_and_spread(problem.x)[1][:, None]
+    rows = linked_start.Rows(objective, values)
+    unit = 1.0 if LINKS[link].edges else np.abs(centre) + median_and_spread(objective.x)[1][:, None]
     y = rows.suggested(centre, unit)
-    level = np.median(less_offset(problem, y), axis=1, keepdims=True)
-    return y, rows, high_breakdown.least_squares(problem.design, level * np.ones_like(y))
+    level = np.median(less_offset(objective, y), axis=1, keepdims=True)
+    return y, rows, high_breakdown.least_squares(objective.design, level * np.ones_like(y))
 
 
-def _complete(problem: Problem, coefficients: np.ndarray) -> np.ndarray:
+def _complete(objective: Objective, coefficients: np.ndarray) -> np.ndarray:
     """Append a guess of each other parameter to the coefficients."""
-    model, x, size = problem.model, problem.x, len(problem.x)
-    theta = np.concatenate([coefficients, np.ones((size, len(problem.others)))], axis=1)
-    if not problem.others:
+    model, x, size = objective.model, objective.x, len(objective.x)
+    theta = np.concatenate([coefficients, np.ones((size, len(objective.others)))], axis=1)
+    if not objective.others:
         return theta
-    located = problem.driven == (model.location,)
+    located = objective.driven == (model.location,)
     if located:
-        x = x - problem.values(theta)[problem.driven[0]]
+        x = x - objective.values(theta)[objective.driven[0]]
     guess: Values = {}
-    if model.start and (located or not problem.design):
-        guess = model.start(_without_exact_fits(x, problem.p) if located else x)
-        theta[:, problem.p :] = np.stack([guess[name] for name in problem.others], axis=1)
-        inside = np.isfinite(problem.chart.to_line(theta)).all()
+    if model.start and (located or not objective.design):
+        guess = model.start(_without_exact_fits(x, objective.p) if located else x)
+        theta[:, objective.p :] = np.stack([guess[name] for name in objective.others], axis=1)
+        inside = np.isfinite(objective.chart.to_line(theta)).all()
         # The guess ignores fixed parameters, so it could leave a robust score on its plateau.
-        if model.dim or (inside and not (problem.fixed and problem.loss.bounded)):
+        if model.dim or (inside and not (objective.fixed and objective.loss.bounded)):
             return theta
-    return _search(problem, theta, x, guess)
+    return _search(objective, theta, x, guess)
 
 
 def _without_exact_fits(residuals: np.ndarray, p: int) -> np.ndarray:
@@ -114,45 +118,45 @@ def _without_exact_fits(residuals: np.ndarray, p: int) -> np.ndarray:
     return np.concatenate([kept, -kept], axis=1)
 
 
-def _search(problem: Problem, theta: np.ndarray, x: np.ndarray, guess: Values) -> np.ndarray:
+def _search(objective: Objective, theta: np.ndarray, x: np.ndarray, guess: Values) -> np.ndarray:
     """Try plausible values of each parameter in turn, keeping those that suit the median row."""
     centre, spread = median_and_spread(x)
     options = []
-    for j, name in enumerate(problem.others, problem.p):
-        plausible = _candidates(problem.model.params[name], centre, spread)
+    for j, name in enumerate(objective.others, objective.p):
+        plausible = _candidates(objective.model.params[name], centre, spread)
         options.append(np.stack(np.broadcast_arrays(*plausible, guess.get(name, np.nan))))
         theta[:, j] = np.where(np.isfinite(options[-1][0]), options[-1][0], 1.0)
-    if len(theta) > 4 * _SCOUTS:  # simulated samples are alike, so a few can shortlist for all
-        scouts = slice(None, None, len(theta) // _SCOUTS)
-        found = _sweep(problem.take(scouts), theta[scouts], [o[:, scouts] for o in options], 2)
-        for j, option in enumerate(options, problem.p):
-            won = (option[:, scouts] == found[:, j]).any(axis=1)
-            options[j - problem.p] = option = option[won] if won.any() else option
+    if len(theta) > 4 * _TRIED:  # simulated samples are alike, so a few can shortlist for all
+        tried = slice(None, None, len(theta) // _TRIED)
+        found = _sweep(objective.take(tried), theta[tried], [o[:, tried] for o in options], 2)
+        for j, option in enumerate(options, objective.p):
+            won = (option[:, tried] == found[:, j]).any(axis=1)
+            options[j - objective.p] = option = option[won] if won.any() else option
             theta[:, j] = np.where(np.isfinite(option[0]), option[0], theta[:, j])
-    theta = _sweep(problem, theta, options, 2)
+    theta = _sweep(objective, theta, options, 2)
     # Newton's method can finish the job, unless a robust score leaves it on a plateau.
-    for _ in range(3 * problem.loss.bounded):
+    for _ in range(3 * objective.loss.bounded):
         nearby = []
-        for j, domain in enumerate(problem.chart.domains[problem.p :], problem.p):
+        for j, domain in enumerate(objective.chart.domains[objective.p :], objective.p):
             unit = 1.0 if domain.edges else 0.1 * np.maximum(spread, 1e-300)
             nearby.append(domain.from_line(domain.to_line(theta[:, j]) + unit * _STEPS))
-        theta = _sweep(problem, theta, nearby, 1)
+        theta = _sweep(objective, theta, nearby, 1)
     return theta
 
 
 def _sweep(
-    problem: Problem, theta: np.ndarray, options: list[np.ndarray], times: int
+    objective: Objective, theta: np.ndarray, options: list[np.ndarray], times: int
 ) -> np.ndarray:
     """Offer each parameter in turn its ``options`` (count, batch), and keep the best."""
-    theta, best = theta.copy(), _misfit(problem, theta)
+    theta, best = theta.copy(), _misfit(objective, theta)
     for _ in range(min(times, len(options))):
-        for j, candidates in enumerate(options, problem.p):
-            inside = np.isfinite(problem.chart.domains[j].to_line(candidates))
+        for j, candidates in enumerate(options, objective.p):
+            inside = np.isfinite(objective.chart.domains[j].to_line(candidates))
             for value, usable in zip(candidates, inside, strict=True):
                 if (usable & (value != theta[:, j])).any():
                     trial = theta.copy()
                     trial[:, j] = np.where(usable, value, np.nan)
-                    misfit = _misfit(problem, trial)
+                    misfit = _misfit(objective, trial)
                     better = misfit < best
                     theta[better], best[better] = trial[better], misfit[better]
     return theta
@@ -174,12 +178,12 @@ def _candidates(domain: Domain, centre: np.ndarray, spread: np.ndarray) -> list[
     ]
 
 
-def _misfit(problem: Problem, theta: np.ndarray) -> np.ndarray:
-    if not problem.model.normalised:
-        misfit = problem.total(theta)
+def _misfit(objective: Objective, theta: np.ndarray) -> np.ndarray:
+    if not objective.model.normalised:
+        misfit = objective.total(theta)
     else:
-        losses = np.sort(-problem.model.logpdf(problem.x, problem.values(theta)), axis=1)
+        losses = np.sort(-objective.model.logpdf(objective.x, objective.values(theta)), axis=1)
         # Averaging from the median to the 70th centile gives a scale near the normal sigma.
-        middle = problem.n // 2
-        misfit = losses[:, middle : max(int(0.7 * problem.n), middle + 1)].mean(axis=1)
+        middle = objective.n // 2
+        misfit = losses[:, middle : max(int(0.7 * objective.n), middle + 1)].mean(axis=1)
     return np.where(np.isfinite(misfit), misfit, np.inf)

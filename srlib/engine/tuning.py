@@ -10,8 +10,8 @@ from scipy.special import chdtri
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import Rungs, with_deletions
 from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, largest_alpha
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinning
-from srlib.engine.problem import Problem
 from srlib.engine.smoothstep import taper
 from srlib.engine.solver import Status
 from srlib.engine.spreads import fanning
@@ -46,12 +46,12 @@ class Choice(NamedTuple):
 class _Path(NamedTuple):
     """Every rung of every sample: ``theta`` (batch, rungs, k) is NaN where there is no minimum.
 
-    ``compared`` leaves out a variance's power, which few data determine. ``problem`` is flat, and
+    ``compared`` leaves out a variance's power, which few data determine. ``objective`` is flat, and
     goes with ``compared``. ``V`` is the empirical sandwich. ``G`` is the model's information,
     divided by the design effect tr(GV) / k where unequal spread or dependence puts that above 1.
     """
 
-    problem: Problem
+    objective: Objective
     theta: np.ndarray
     compared: np.ndarray
     G: np.ndarray
@@ -69,40 +69,42 @@ def _path(
     """Fit the rungs at ``alpha`` and ``height``, each (batch, rungs)."""
     size, count = alpha.shape
     flat = ladder.take(np.repeat(np.arange(size), count))
-    problem, solution = flat.approximate(
+    objective, solution = flat.approximate(
         flat.scored(alpha.ravel(), height.ravel()), deleting=deleting
     )
     regular = (solution.status == Status.REGULAR)[:, None]
     theta = np.where(regular, solution.theta, flat.start)
     if flat.is_subsampled and deleting:
-        problem = with_deletions(problem, theta)
-    model, variance = dispersion.with_power_unsure(problem, theta)
-    problem, compared = dispersion.held(problem, theta, ("power",))
-    _, _, gradient, hessian = problem.totals(compared)
-    data = moments.Sandwich(hessian, leverage.variability(problem, compared, groups))
+        objective = with_deletions(objective, theta)
+    model, variance = dispersion.with_power_unsure(objective, theta)
+    objective, compared = dispersion.held(objective, theta, ("power",))
+    _, _, gradient, hessian = objective.totals(compared)
+    data = moments.Sandwich(hessian, leverage.variability(objective, compared, groups))
     effect = np.einsum("bij,bji->b", model.G, data.V) / compared.shape[1]
-    if groups is None and not problem.model.support.whole:  # this much is noise, or outliers' doing
-        effect /= 1 + 50 / problem.n
+    if (
+        groups is None and not objective.model.support.discrete
+    ):  # this much is noise, or outliers' doing
+        effect /= 1 + 50 / objective.n
     G = linalg.inverse(variance) / np.fmax(effect, 1)[:, None, None]
     if flat.is_subsampled:  # one Newton step brings in all the rows
         compared = compared - (data.A @ gradient[..., None])[..., 0]
     regular &= np.isfinite(G).all(axis=2).all(axis=1, keepdims=True)
     theta, compared = (np.where(regular, part, np.nan) for part in (theta, compared))
     return _Path(
-        problem, *(a.reshape(size, count, *a.shape[1:]) for a in (theta, compared, G, data.V))
+        objective, *(a.reshape(size, count, *a.shape[1:]) for a in (theta, compared, G, data.V))
     )
 
 
-def _gap(problem: Problem, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _gap(objective: Objective, theta: np.ndarray, other: np.ndarray) -> np.ndarray:
     """``theta - other`` in the units at ``other``, a positive parameter by its logarithm."""
-    chart = problem.chart
+    chart = objective.chart
     positive = (chart.low >= 0) & np.isinf(chart.high)
     return np.where(positive, other * np.log(theta / other), chart.wrap(theta - other))
 
 
 def _distance(path: _Path, theta: np.ndarray) -> np.ndarray:
     """(θ - θ_rung)' G_rung (θ - θ_rung) / k, from each of ``theta`` (batch, m, k) to each rung."""
-    gap = _gap(path.problem, theta[:, :, None], path.compared[:, None])
+    gap = _gap(path.objective, theta[:, :, None], path.compared[:, None])
     return np.nan_to_num(np.einsum("bmri,brij,bmrj->bmr", gap, path.G, gap)) / gap.shape[-1]
 
 
@@ -113,7 +115,7 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     The height is interpolated to where the disagreement crosses its critical value, so that it
     moves continuously with the data.
     """
-    if (rows := thinning(ladder.problem, _SCREEN_ROWS)) is not None:
+    if (rows := thinning(ladder.objective, _SCREEN_ROWS)) is not None:
         # If these rows put the disagreement far below what is negligible, all the rows would too.
         some = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         screened = _compared(ladder.rows(rows), some)
@@ -122,19 +124,21 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     return _compared(ladder, groups)
 
 
-def critical_value(problem: Problem, alpha: np.ndarray) -> np.ndarray:
+def critical_value(objective: Objective, alpha: np.ndarray) -> np.ndarray:
     """The distance (batch, rungs) from each rung that about 1% of clean samples exceed.
 
     In large samples two rungs differ by about 0.4 of the upper one's variance. The second term,
     fitted to simulations, is for the chance fits that a high rung finds in small ones.
     """
-    n, k = problem.count[:, None], len(problem.names)
-    if problem.is_binary:  # no scale can shrink, and every rung loses less
+    n, k = objective.count[:, None], len(objective.names)
+    if objective.is_binary:  # no scale can shrink, and every rung loses less
         return np.full(alpha.shape, chdtri(k, 0.01) / k * 0.3)
-    if problem.model.support.whole:  # a dispersion is as unsteady on the middle rungs as on the top
+    if (
+        objective.model.support.discrete
+    ):  # a dispersion is as unsteady on the middle rungs as on the top
         alpha = np.broadcast_to(alpha[:, :1], alpha.shape)
-    strain = alpha * max(problem.p, 1) / n / ALPHA_PER_ROW
-    chance_fits = strain**2 * (0.7 + (2400 + 36 * problem.p**2) / n**2)
+    strain = alpha * max(objective.p, 1) / n / ALPHA_PER_ROW
+    chance_fits = strain**2 * (0.7 + (2400 + 36 * objective.p**2) / n**2)
     return chdtri(k, 0.01) / k * (0.4 * np.maximum(alpha, 1) + chance_fits)
 
 
@@ -143,10 +147,10 @@ def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> n
 
     A higher rung then follows the narrow end alone, and disagrees though no row is wrong.
     """
-    problem = ladder.problem
-    if problem.p < 2 or problem.driven != (problem.model.location,):
+    objective = ladder.objective
+    if objective.p < 2 or objective.driven != (objective.model.location,):
         return np.ones((len(lowest), 1))
-    evidence = np.minimum(fanning(problem, lowest), fanning(problem, highest))
+    evidence = np.minimum(fanning(objective, lowest), fanning(objective, highest))
     return _FAN_ALLOWANCE ** (1 - taper(evidence, *_FAN_EVIDENCE))[:, None]
 
 
@@ -156,7 +160,7 @@ def _compared(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     path = _path(ladder, alpha, np.tile(HEIGHTS, (size, 1)), groups)
     regular, rungs = np.isfinite(path.compared).all(axis=2), np.arange(len(HEIGHTS))
     highest = path.theta[each, regular.argmax(axis=1)]
-    lowest = path.problem.take(each * len(HEIGHTS) + rungs[-1])
+    lowest = path.objective.take(each * len(HEIGHTS) + rungs[-1])
     distance = _distance(path, path.compared) * (rungs[:, None] > rungs)
     chance = critical_value(lowest, alpha) * _fan_allowance(ladder, path.theta[:, -1], highest)
     negligible = _NEGLIGIBLE / (
@@ -206,7 +210,7 @@ def by_squared_error(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     units do not matter. No row is deleted here, so that gamma itself must answer for outliers.
     """
     size, each = len(ladder.start), np.arange(len(ladder.start))
-    alpha = np.minimum(_CANDIDATES, largest_alpha(ladder.problem)[:, None])
+    alpha = np.minimum(_CANDIDATES, largest_alpha(ladder.objective)[:, None])
     alpha = alpha[:, np.r_[True, np.diff(alpha).any(axis=0)]]
     height = ladder.height_at(alpha.T).T
     path = _path(ladder, alpha, height, groups, deleting=False)
@@ -214,7 +218,7 @@ def by_squared_error(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     metric = path.G[each, chosen]
     variance = np.einsum("bij,brij->br", metric, path.V)
     for _ in range(alpha.shape[1]):
-        bias = _gap(path.problem, path.compared, path.compared[each, chosen, None])
+        bias = _gap(path.objective, path.compared, path.compared[each, chosen, None])
         error = np.einsum("bri,bij,brj->br", bias, metric, bias) + variance
         chosen = np.nan_to_num(error, nan=np.inf).argmin(axis=1)
     alpha, height, theta = (part[each, chosen] for part in (alpha, height, path.theta))
@@ -225,10 +229,10 @@ def fitted(ladder: Ladder, choice: Choice) -> Rungs:
     """Fit the chosen rungs. Where there is none with a minimum, halve alpha until one appears."""
     known = np.isfinite(choice.theta).all(axis=1, keepdims=True)
     for _ in range(_HALVINGS + 1):
-        problem = ladder.scored(choice.alpha, choice.height)
+        objective = ladder.scored(choice.alpha, choice.height)
         if not known.all():
             lost = np.flatnonzero(~known)
-            found = ladder.take(lost).approximate(problem.take(lost)).solution
+            found = ladder.take(lost).approximate(objective.take(lost)).solution
             choice.theta[lost], known[lost, 0] = found.theta, found.found
         if known.all():
             break

@@ -8,7 +8,7 @@ import numpy as np
 
 from srlib.engine import leverage, moments
 from srlib.engine.moderation import Moderation
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 
 INFORMATION = ("auto", "expected", "empirical", "corrected")
 MODELLED = ("expected", "moderated")
@@ -42,40 +42,43 @@ def resolved(information: str, groups: np.ndarray | None) -> str:
 
 @np.errstate(all="ignore")
 def measure(
-    problem: Problem, theta: np.ndarray, information: str, groups: np.ndarray | None = None
+    objective: Objective, theta: np.ndarray, information: str, groups: np.ndarray | None = None
 ) -> Uncertainty:
     """Measure each estimate in ``theta``; ``groups`` numbers the rows' groups from 0."""
     size, k = theta.shape
-    width = max(size if information == "expected" else _VALUES // (problem.n * k), 1)
+    width = max(size if information == "expected" else _VALUES // (objective.n * k), 1)
     batches = (slice(left, left + width) for left in range(0, size, width))
-    parts = [_measure(problem.take(b), theta[b], information, groups) for b in batches]
+    parts = [_measure(objective.take(b), theta[b], information, groups) for b in batches]
     return Uncertainty(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
 def _measure(
-    problem: Problem, theta: np.ndarray, information: str, groups: np.ndarray | None
+    objective: Objective, theta: np.ndarray, information: str, groups: np.ndarray | None
 ) -> Uncertainty:
     if information == "moderated":
-        return moderated(Moderation(problem, theta))
+        return moderated(Moderation(objective, theta))
     if information == "corrected":
-        corrected = leverage.corrected(problem, theta, groups)
-        return from_sandwich(problem, theta, corrected.sandwich, corrected.df)
+        corrected = leverage.corrected(objective, theta, groups)
+        return from_sandwich(objective, theta, corrected.sandwich, corrected.df)
     if information == "empirical":
-        return from_sandwich(problem, theta, leverage.clustered(problem, theta, groups))
-    return from_sandwich(problem, theta, moments.expected(problem, theta))
+        return from_sandwich(objective, theta, leverage.clustered(objective, theta, groups))
+    return from_sandwich(objective, theta, moments.expected(objective, theta))
 
 
 def from_sandwich(
-    problem: Problem, theta: np.ndarray, sandwich: moments.Sandwich, df: np.ndarray | None = None
+    objective: Objective,
+    theta: np.ndarray,
+    sandwich: moments.Sandwich,
+    df: np.ndarray | None = None,
 ) -> Uncertainty:
     """The `Uncertainty` that one sandwich gives, with no moderation."""
-    back, df = problem.back, np.full(theta.shape, np.inf) if df is None else df
-    errors = np.sqrt(np.einsum("bjl,jl->bj", back @ sandwich.V, back))
-    return Uncertainty(sandwich.K, sandwich.J, theta @ back.T, errors, df, np.ones_like(df), df)
+    basis, df = objective.basis, np.full(theta.shape, np.inf) if df is None else df
+    errors = np.sqrt(np.einsum("bjl,jl->bj", basis @ sandwich.V, basis))
+    return Uncertainty(sandwich.K, sandwich.J, theta @ basis.T, errors, df, np.ones_like(df), df)
 
 
 def moderated(moderation: Moderation) -> Uncertainty:
     """The `Uncertainty` under the moderated information."""
     model, (variance, *rest) = moderation.expected, moderation.named
-    centre = moderation.restored @ moderation.problem.back.T
+    centre = moderation.restored @ moderation.objective.basis.T
     return Uncertainty(model.K, model.J, centre, np.sqrt(variance), *rest)

@@ -13,12 +13,13 @@ from collections.abc import Callable
 import numpy as np
 
 from srlib.engine import moments
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
-from srlib.engine.problem import Problem
+from srlib.engine.record import Estimate
+from srlib.expansions.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
 from srlib.inference.bootstrap import is_affordable
-from srlib.inference.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
 from srlib.inference.pivots import wald_share
-from srlib.inference.profile import Fits, Null, pick
+from srlib.inference.profile import Null, pick
 
 TOLERANCE = 0.07
 EXCESS_VARIANCE = (-0.08, 0.22)
@@ -33,23 +34,23 @@ _STEP = 0.01  # standard errors, for finite differences
 
 def first_choice(null: Null) -> np.ndarray:
     """From each estimate: "wald", "adjusted", "skew" (if it then passes) or "bootstrap"."""
-    fits, problem = null.fits, null.fits.problem
+    fits, objective = null.fits, null.fits.objective
     irregular = ~null.each(fits.regular)
     if not fits.modelled:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
-        curved = problem.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
+        curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
-    k = len(problem.names)
+    k = len(objective.names)
     choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
-    if fits.counts and len(problem.variables) == 1:
+    if fits.counts and len(objective.variables) == 1:
         choice[:] = "adjusted"
     # Estimating k parameters inflates every pivot's variance by about this much. A t quantile
     # allows for that already.
-    room = TOLERANCE - (k + 3) / problem.n * ~fits.located[null.which[:, 0]]
+    room = TOLERANCE - (k + 3) / objective.n * ~fits.located[null.which[:, 0]]
     if (which := np.flatnonzero(room > 0)).size:
         wald, adjusted = _leading_errors(null.take(which))
         # Wald's leading terms can cancel by chance, while the next, from an edge, is still large.
-        strides = pick(fits.strides * problem.chart.bounded, null.which)[which, 0]
+        strides = pick(fits.strides * objective.chart.bounded, null.which)[which, 0]
         wald += 2 * strides**2
         choice[which[adjusted < room[which]]] = "adjusted"
         choice[which[wald < room[which]]] = "wald"
@@ -58,25 +59,25 @@ def first_choice(null: Null) -> np.ndarray:
     return choice
 
 
-def last_resort(fits: Fits) -> str:
+def last_resort(fits: Estimate) -> str:
     """What serves where no expansion does."""
-    return "bootstrap" if is_affordable(fits.problem) and not fits.counts else "adjusted"
+    return "bootstrap" if is_affordable(fits.objective) and not fits.counts else "adjusted"
 
 
 def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """The errors of order n^(-1/2) in Wald and in r_adj, from at most a few thousand rows."""
-    problem, theta = thinned(null.fits.problem, _SCREEN_ROWS), null.fits.theta
-    cumulants, interest = Cumulants(problem, theta, order=3), null.rows[:, 0]
+    objective, theta = thinned(null.fits.objective, _SCREEN_ROWS), null.fits.theta
+    cumulants, interest = Cumulants(objective, theta, order=3), null.rows[:, 0]
     terms, (c, pulled, mu1) = cumulants.root(interest), cumulants.directions(interest)
     error, scale = np.sqrt(null.block(cumulants.sandwich.V)[:, 0, 0]), np.sqrt(mu1)[:, None]
     e, u = cumulants.at_rows(c / scale), cumulants.at_rows(pulled / scale)
     growth = (
-        _slope(problem, theta, pulled / scale, lambda s: null.block(s.V)[:, 0, 0] / error**2) / 2
+        _slope(objective, theta, pulled / scale, lambda s: null.block(s.V)[:, 0, 0] / error**2) / 2
     )
     bend = cumulants.along("k21", e, u, e) + cumulants.along("n3", e, u, u) / 2 - growth
     bend += cumulants.along("k111", e, e, e) / 6
     wald = dot(interest, cumulants.bias) / error - growth + (_Z2 - 1) * bend
-    drift = _drift(null, problem, theta, cumulants.sandwich)
+    drift = _drift(null, objective, theta, cumulants.sandwich)
     adjusted = terms.m / scale[:, 0] + (_Z2 - 1) * terms.rho3 / 6 - _Z2 * drift / 2
     # Both errors shrink with the standard error as the remaining rows come in.
     shrink = np.sqrt(null.block(null.fits.sandwich.V)[:, 0, 0]) / error
@@ -84,22 +85,22 @@ def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _slope(
-    problem: Problem,
+    objective: Objective,
     theta: np.ndarray,
     direction: np.ndarray,
     ratio: Callable[[moments.Sandwich], np.ndarray],
 ) -> np.ndarray:
     """The derivative of the logarithm of a ``ratio`` that is 1 at ``theta``."""
-    return np.log(ratio(moments.expected(problem, theta + _STEP * direction))) / _STEP
+    return np.log(ratio(moments.expected(objective, theta + _STEP * direction))) / _STEP
 
 
-def _drift(null: Null, problem: Problem, theta: np.ndarray, at: moments.Sandwich) -> np.ndarray:
+def _drift(null: Null, objective: Objective, theta: np.ndarray, at: moments.Sandwich) -> np.ndarray:
     """How fast log mu1 moves with the root through the estimated nuisance parameters."""
     V, A = (null.block(matrix)[:, 0] for matrix in (at.V, at.A))
     interest = null.rows.swapaxes(1, 2)
     direction = ((at.V @ interest)[..., 0] / V - (at.A @ interest)[..., 0] / A) * np.sqrt(V)
     return _slope(
-        problem,
+        objective,
         theta,
         direction,
         lambda s: ((null.block(s.V) / null.block(s.A))[:, 0] * A / V)[:, 0],
@@ -111,7 +112,7 @@ def skew_suffices(null: Null, terms: RootTerms) -> np.ndarray:
     excess = terms.v / terms.mu1
     small = (EXCESS_VARIANCE[0] < excess) & (excess < EXCESS_VARIANCE[1])
     small &= (terms.m**2 < MAX_MEAN**2 * terms.mu1) & (np.abs(terms.rho3) < MAX_SKEWNESS)
-    if small.any() and len(null.fits.problem.names) > 1:
-        drift = _drift(null, null.fits.problem, null.theta, null.sandwich)
+    if small.any() and len(null.fits.objective.names) > 1:
+        drift = _drift(null, null.fits.objective, null.theta, null.sandwich)
         small &= _Z2 * np.abs(drift) / 2 < MAX_DRIFT
     return small

@@ -14,13 +14,13 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from srlib.engine.estimation import estimate
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order
-from srlib.engine.problem import Problem
 from srlib.engine.solver import Status
 from srlib.engine.uncertainty import Uncertainty, from_sandwich
 from srlib.errors import fixed_stream
 from srlib.inference import pivots
-from srlib.inference.profile import Fits, Null, pick
+from srlib.inference.profile import Null, pick
 
 POOL_PER_NULL = 4  # a pool shared by many nulls grows, so that its own noise stays the smaller
 _MAX_FAILED = 0.1
@@ -29,24 +29,26 @@ _PROBES = 6
 _TIE = 1e-7
 
 
-def _size(problem: Problem, alpha: float) -> int:
+def _size(objective: Objective, alpha: float) -> int:
     """1,999 samples, or 499 for a large model; more for a small ``alpha``."""
-    costly = problem.n * len(problem.names) ** 3 > 2e5
+    costly = objective.n * len(objective.names) ** 3 > 2e5
     return min(math.ceil((25 if costly else 100) / min(alpha, 0.05)), 200_000) - 1
 
 
-def is_affordable(problem: Problem) -> bool:
+def is_affordable(objective: Objective) -> bool:
     """Whether intervals for all the parameters would take less than about a second.
 
     Outside location-scale models, every end of every interval needs samples of its own.
     """
-    k, model = len(problem.names), problem.model
+    k, model = len(objective.names), objective.model
     one_law = (
-        model.location in model.params and len(problem.variables) <= 2 and not model.support.period
+        model.location in model.params
+        and len(objective.variables) <= 2
+        and not model.support.period
     )
-    values = problem.n if problem.loss.quadratic else problem.x[0].size
-    work = _size(problem, 0.05) * values * k * (1 + k / 10) * (1 if one_law else 2 * k)
-    integrates = any(term.integrand != 0 for term in problem.loss.terms)
+    values = objective.n if objective.loss.quadratic else objective.x[0].size
+    work = _size(objective, 0.05) * values * k * (1 + k / 10) * (1 if one_law else 2 * k)
+    integrates = any(term.integrand != 0 for term in objective.loss.terms)
     return work * (10 if integrates else 1) < _MAX_WORK
 
 
@@ -54,34 +56,34 @@ def _observed(null: Null) -> np.ndarray:
     return (pivots.adjusted_root if null.which.shape[1] == 1 else pivots.adjusted_ratio)(null)
 
 
-def _simulate(null: Null, rng: np.random.Generator, size: int) -> Problem:
+def _simulate(null: Null, rng: np.random.Generator, size: int) -> Objective:
     """``size`` samples under each null. Gamma is part of the score, so it is not tuned again."""
-    problem = null.fits.problem
-    if problem.score.efficiency:
-        problem = problem.scored_by(problem.score.with_gamma(2.0), problem.gamma)
-    return (in_order(problem) if len(problem.x) == 1 else problem).simulate(null.theta, rng, size)
+    objective = null.fits.objective
+    if objective.score.efficiency:
+        objective = objective.scored_by(objective.score.with_gamma(2.0), objective.gamma)
+    return (in_order(objective) if len(objective.x) == 1 else objective).simulate(
+        null.theta, rng, size
+    )
 
 
-def _statistics(null: Null, samples: Problem, subsets: np.ndarray) -> np.ndarray:
+def _statistics(null: Null, samples: Objective, subsets: np.ndarray) -> np.ndarray:
     """Refit ``samples``, and test each of ``subsets`` (count, nulls, d) at its true value."""
-    size, start = len(samples.x) // len(null), null.fits.start
-    truth = np.repeat(null.theta @ samples.back.T, size, axis=0)
+    size, start = len(samples.x) // len(null), null.fits.asked
+    truth = np.repeat(samples.to_named(null.theta), size, axis=0)
     # The start matters only to a bounded score. The truth plays the part of a user's own, and of a
     # regression's high-breakdown start, which readmits nearly every row of a clean sample.
     if isinstance(start, np.ndarray) or not samples.loss.bounded or (start is None and samples.p):
         start = truth
     # The sandwich only steers the constrained fits, so the one at the truth will do.
     guide = from_sandwich(samples, null.theta, null.sandwich)
-    found, origin = estimate(samples, start, rivals=False), None
-    if samples.model.support.whole:
+    found, origin = estimate(samples, start, "expected", rivals=False), None
+    if samples.model.support.discrete:
         # Separated counts have no estimate, but their score has a limit, and so has the root.
         found.solution.status[~found.solution.found & np.isfinite(found.solution.total)] = (
             Status.BOUNDARY
         )
         origin = samples.chart.to_line(samples.from_named(truth))
-    fits = Fits.of(
-        found, "expected", None, Uncertainty(*(np.repeat(a, size, axis=0) for a in guide))
-    )
+    fits = found.knowing(uncertainty=Uncertainty(*(np.repeat(a, size, axis=0) for a in guide)))
     repeated = np.repeat(subsets, size, axis=1)
     results = [_observed(Null(fits, which, pick(truth, which), origin)) for which in repeated]
     return np.reshape(results, (len(subsets), len(null), size))
@@ -91,8 +93,8 @@ def _pool(null: Null, subsets: np.ndarray, rng: np.random.Generator, size: int) 
     """Statistics (count, nulls, size), simulated in pieces that fit in memory."""
     from tqdm import tqdm
 
-    problem = null.fits.problem
-    most = max(2**18 // max(problem.x[0].size, len(problem.names) ** 2), 1)
+    objective = null.fits.objective
+    most = max(2**18 // max(objective.x[0].size, len(objective.names) ** 2), 1)
     width, depth = max(most // size, 1), min(size, most)
     pool = np.empty((len(subsets), len(null), size))
     pieces = [(i, j) for i in range(0, len(null), width) for j in range(0, size, depth)]
@@ -105,12 +107,12 @@ def _pool(null: Null, subsets: np.ndarray, rng: np.random.Generator, size: int) 
 
 def _shared_law(null: Null, subsets: np.ndarray) -> bool:
     """Whether the same random numbers give the same statistics at the most distant nulls."""
-    problem, gamma = null.fits.problem, null.fits.problem.gamma
+    objective, gamma = null.fits.objective, null.fits.objective.gamma
     if len(null) == 1:
         return True
-    if problem.model.support.whole or np.nan_to_num(np.ptp(gamma)) > 0:
+    if objective.model.support.discrete or np.nan_to_num(np.ptp(gamma)) > 0:
         return False
-    if replace(problem, x=problem.x[:1], gamma=gamma[:1]).size > 1:  # each has its own weights
+    if replace(objective, x=objective.x[:1], gamma=gamma[:1]).size > 1:  # each has its own weights
         return False
     ends = np.unique([null.theta.argmin(axis=0), null.theta.argmax(axis=0)])
     probes = null.take(np.unique(np.r_[ends[:3], ends[-3:]]))
@@ -148,7 +150,7 @@ def upper_tails(null: Null, rng: np.random.Generator, alpha: float | None = None
     tails, usable = np.full(len(null), np.nan), np.flatnonzero(simulable(null))
     if not usable.size:
         return tails
-    null, size = null.take(usable), _size(null.fits.problem, alpha or 0.05)
+    null, size = null.take(usable), _size(null.fits.objective, alpha or 0.05)
     levels = 2 * ndtr(-pivots.unmoderated_quantile(null.fits, null.which, alpha or 1.0))
     observed = _observed(null)
     above, valid, drawn = np.zeros((3, len(null)))
@@ -184,7 +186,7 @@ def critical_values(
     critical, usable = np.full(len(null), np.nan), np.flatnonzero(simulable(null))
     if not usable.size:
         return critical, True
-    null, size = null.take(usable), _size(null.fits.problem, alpha)
+    null, size = null.take(usable), _size(null.fits.objective, alpha)
     shared = _shared_pools(null, rng, size)
     pools = shared or (
         (

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, chdtri, fdtrc, ndtr
 
-from srlib.engine.fitted import Fitted
 from srlib.engine.linalg import solve_positive
 from srlib.engine.moderation import Moderation
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_rng
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.methods import FALLBACKS, check_for_fit, statistics, why_undefined
-from srlib.inference.profile import Fits, Null, pick
+from srlib.inference.profile import Null, pick
 from srlib.reading.parameters import read_values
 
 _JOINT = ("auto", "wald", "score", "adjusted", "bootstrap")
@@ -55,15 +55,15 @@ class Test:
 
 
 @np.errstate(all="ignore")
-def run_test(fitted: Fitted, given: Any, method: str, rng: Seed) -> Test:
+def run_test(fitted: Estimate, given: Any, method: str, rng: Seed) -> Test:
     """Test that some parameters have the ``given`` values."""
-    problem, generator = fitted.problem, check_rng(rng)
+    objective, generator = fitted.objective, check_rng(rng)
     check_for_fit(method, fitted, "tests")
-    values = read_values("null", given, problem.domains, closed=method == "wald")
+    values = read_values("null", given, objective.domains, closed=method == "wald")
     if not values:
-        raise InferenceError(f"null needs at least one value, as in {{{problem.names[0]!r}: 1}}.")
-    which = np.array([[problem.names.index(name) for name in values]])
-    null = Null(Fits.single(fitted), which, np.array([list(values.values())]))
+        raise InferenceError(f"null needs at least one value, as in {{{objective.names[0]!r}: 1}}.")
+    which = np.array([[objective.names.index(name) for name in values]])
+    null = Null(fitted, which, np.array([list(values.values())]))
     if len(values) == 1:
         (statistic,), (method,) = statistics(null, method, generator)
         pvalue = 2 * ndtr(-abs(statistic))
@@ -118,7 +118,7 @@ def _moderated(
     Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
     That sum is referred to an F distribution with the same two moments (Box 1954).
     """
-    which, p, d = null.which[0], moderation.problem.p, null.which.shape[1]
+    which, p, d = null.which[0], moderation.objective.p, null.which.shape[1]
     parts, V = [], np.einsum("jj->j", moderation.expected.V[0])
     if (which < p).any():
         contrasts = moderation.principal(null.rows[:, which < p, :p].mT)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, stdtrit
 
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_choice, check_number, check_rng, listing
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.crossing import first_crossing
 from srlib.inference.methods import FALLBACKS, PIVOTS, check_for_fit, statistics, why_undefined
-from srlib.inference.profile import Fits, Null, pick
+from srlib.inference.profile import Null, pick
 from srlib.reading.parameters import read_names
 
 _MAX_CURVE = 2000
@@ -27,7 +27,7 @@ _SETTLED = 0.5  # standard errors; over this distance a critical value moves les
 class _Ends:
     """Ends of intervals: of parameter ``which`` (ends, 1), the lower where ``sides`` is 1."""
 
-    fits: Fits
+    fits: Estimate
     which: np.ndarray
     sides: np.ndarray
 
@@ -36,23 +36,23 @@ class _Ends:
 
     def at(self, t: np.ndarray) -> Null:
         """The nulls ``t`` standard errors outwards; at infinity, the edges of the domain."""
-        fits, chart = self.fits, self.fits.problem.chart
+        fits, chart = self.fits, self.fits.objective.chart
         travel = np.clip(
             -(self.sides * t)[:, None] * fits.strides, -chart.half_turn, chart.half_turn
         )
-        value = chart.from_line(fits.point @ fits.problem.back.T + travel)
+        value = chart.from_line(fits.objective.to_named(fits.point) + travel)
         return Null(fits, self.which, pick(value, self.which))
 
     def solve(self, pivot: Callable[[Null], np.ndarray], critical: np.ndarray) -> np.ndarray:
         """How far out the ``pivot`` first reaches each ``critical`` value."""
-        problem, chart = self.fits.problem, self.fits.problem.chart
+        objective, chart = self.fits.objective, self.fits.objective.chart
         outwards = self.sides[:, None] * [1, -1]
         far = np.where(np.isfinite(chart.high - chart.low), 25.0, 100.0)[self.which]
         room = far - outwards * pick(self.fits.point, self.which) * (far < 100)
         room = np.where(chart.bounded[self.which], room, 0.999 * chart.half_turn[self.which])
 
         # Each end keeps its furthest fit short of the crossing, and its latest, to start from.
-        points = np.broadcast_to(self.fits.point, (2, len(self.sides), len(problem.names))).copy()
+        points = np.broadcast_to(self.fits.point, (2, len(self.sides), len(objective.names))).copy()
         reached = np.zeros((2, len(self.sides)))
 
         def curves(where: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -65,13 +65,13 @@ class _Ends:
                 reached[slot, where[kept]] = t[kept]
             return heights
 
-        cheap = len(self.sides) * (problem.x[0].size + len(problem.names) ** 3) < 30_000
+        cheap = len(self.sides) * (objective.x[0].size + len(objective.names) ** 3) < 30_000
         return first_crossing(curves, room / pick(self.fits.strides, self.which), cheap=cheap)
 
 
 @np.errstate(all="ignore")
 def limits(
-    fits: Fits, which: np.ndarray, alpha: float, method: str, rng: np.random.Generator
+    fits: Estimate, which: np.ndarray, alpha: float, method: str, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lower and upper limits (batch, 2) of parameters ``which`` (batch,), and each one's method."""
     twice = np.repeat(np.arange(len(which)), 2)
@@ -96,10 +96,10 @@ def limits(
                 sound = auto.skew_suffices(there, pivots.root_terms(there)) & ~np.isnan(t)
                 names[twice[chosen[~sound]]] = auto.last_resort(fits)
     pairs = result.reshape(-1, 2)
-    centre = pick(fits.centre, which[:, None])[:, 0]
+    centre = pick(fits.uncertainty.centre, which[:, None])[:, 0]
     # A sound interval may exclude the raw minimum of a regression's scale, or of anything if it is
     # far narrower than usual.
-    biased = (which >= fits.problem.p) & (fits.problem.p > 0) & (fits.information == "expected")
+    biased = (which >= fits.objective.p) & (fits.objective.p > 0) & (fits.information == "expected")
     biased |= alpha > 0.1
     for name in FALLBACKS if method == "auto" else ():
         holds = (pairs[:, 0] <= centre) & (centre <= pairs[:, 1])
@@ -111,7 +111,9 @@ def limits(
 
 def _wald(ends: _Ends, alpha: float) -> np.ndarray:
     fits = ends.fits
-    centre, error, df = (pick(a, ends.which)[:, 0] for a in (fits.centre, fits.errors, fits.df))
+    centre, error, df = (
+        pick(a, ends.which)[:, 0] for a in (fits.uncertainty.centre, fits.errors, fits.df)
+    )
     return np.where(fits.regular, centre + ends.sides * stdtrit(df, alpha / 2) * error, np.nan)
 
 
@@ -150,14 +152,14 @@ def _bootstrap(ends: _Ends, alpha: float, rng: np.random.Generator) -> np.ndarra
 
 
 def confidence_intervals(
-    fitted: Fitted, alpha: float, method: str, names: Any, rng: Seed
+    fitted: Estimate, alpha: float, method: str, names: Any, rng: Seed
 ) -> pd.DataFrame:
     """Give ``lower``, ``upper`` and ``method`` for each of ``names``."""
     check_for_fit(method, fitted, "intervals")
-    known = fitted.problem.names
+    known = fitted.objective.names
     names, alpha = read_names(names, known), check_number("alpha", alpha, 0, 1)
     which = np.array([known.index(name) for name in names])
-    ends, used = limits(Fits.single(fitted), which, alpha, method, check_rng(rng))
+    ends, used = limits(fitted, which, alpha, method, check_rng(rng))
     if (undefined := np.isnan(ends).any(axis=1)).any():
         raise why_undefined(method, f"short of a limit for {listing(np.array(names)[undefined])}")
     if (empty := ends[:, 0] >= ends[:, 1]).any() and method in ("modified", "skew"):
@@ -170,16 +172,16 @@ def confidence_intervals(
 
 @np.errstate(all="ignore")
 def confidence_curve(
-    fitted: Fitted, name: str, values: Any, method: str, rng: Seed
+    fitted: Estimate, name: str, values: Any, method: str, rng: Seed
 ) -> pd.DataFrame:
     """The test of each value: its ``statistic``, ``pvalue``, ``confidence`` and ``method``."""
     check_for_fit(method, fitted, "intervals")
-    fits, problem = Fits.single(fitted), fitted.problem
-    j = problem.names.index(check_choice("name", name, problem.names))
+    fits, objective = fitted, fitted.objective
+    j = objective.names.index(check_choice("name", name, objective.names))
     if values is None:
         ends = _Ends(fits, np.full((81, 1), j), -np.ones(81))
         values = ends.at(np.linspace(-4, 4, 81)).value
-    domain = problem.chart.domains[j]
+    domain = objective.chart.domains[j]
     values = [check_number("Each value", v, domain.low, domain.high) for v in np.ravel(values)]
     if not 0 < len(values) <= _MAX_CURVE:
         raise InferenceError(f"Give 1 to {_MAX_CURVE:,} values, not {len(values):,}.")

@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from srlib.engine.fitted import Fitted
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError, check_choice
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.profile import Null, pick
 from srlib.inference.rstar import rstar
-from srlib.scores import LogScore, Tsallis
+from srlib.scores.base import LogScore, Tsallis
 
 PIVOTS: dict[str, Callable[[Null], np.ndarray]] = {
     "wald": pivots.wald,
@@ -31,10 +31,10 @@ FALLBACKS = ("adjusted", "wald")
 _CHECKPOINTS = (3.0, 6.0)  # standard errors from the estimate
 
 
-def check_method(method: str, problem: Problem, information: str) -> None:
+def check_method(method: str, objective: Objective, information: str) -> None:
     """Refuse a method that this score or this kind of information does not allow."""
     check_choice("method", method, METHODS)
-    if method == "rstar" and problem.score not in (LogScore(), Tsallis(1)):
+    if method == "rstar" and objective.score not in (LogScore(), Tsallis(1)):
         raise InferenceError('r* belongs to the likelihood. Use LogScore(), or method="skew".')
     if method in NEED_MODEL and information not in (*MODELLED, "auto"):
         raise InferenceError(
@@ -44,9 +44,9 @@ def check_method(method: str, problem: Problem, information: str) -> None:
         )
 
 
-def check_for_fit(method: str, fitted: Fitted, what: str) -> None:
+def check_for_fit(method: str, fitted: Estimate, what: str) -> None:
     """Refuse, besides, a method that needs the estimate to be off the edge, if it is on one."""
-    check_method(method, fitted.problem, fitted.information)
+    check_method(method, fitted.objective, fitted.information)
     if method in ("wald", "modified", "skew", "rstar"):
         fitted.require_interior(f"Wald {what}" if method == "wald" else "expansions")
 
@@ -79,12 +79,12 @@ def statistics(
     result, names = _automatic(null, rng, alpha)
     # A bounded score levels off, so a far null can look plausible again. An interval ends at its
     # first crossing, and the test must agree with it.
-    chart, distance = null.fits.problem.chart, null.travel / pick(null.fits.strides, null.which)
+    chart, distance = null.fits.objective.chart, null.travel / pick(null.fits.strides, null.which)
     for checkpoint in _CHECKPOINTS:
         far = np.flatnonzero((np.abs(distance[:, 0]) > checkpoint + 1) & ~(np.abs(result) > 3))
         if far.size:
             part = null.take(far)
-            point = part.each(part.fits.point @ part.fits.problem.back.T)
+            point = part.each(part.fits.objective.to_named(part.fits.point))
             value = chart.from_line(point + part.travel * checkpoint / np.abs(distance[far]))
             nearer, used = _automatic(
                 Null(part.fits, part.which, pick(value, part.which)), rng, alpha

@@ -12,12 +12,13 @@ from scipy.special import ndtri, stdtr, stdtrit
 from srlib.engine.leverage import variability
 from srlib.engine.linalg import solve_positive
 from srlib.engine.moments import Sandwich
-from srlib.engine.problem import Problem
-from srlib.inference.cumulants import Cumulants, RootTerms
-from srlib.inference.profile import Fits, Null, pick
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
+from srlib.expansions.cumulants import Cumulants, RootTerms
+from srlib.inference.profile import Null, pick
 from srlib.models.interpolation import at_each
 from srlib.models.model import Values
-from srlib.scores import GAMMA
+from srlib.scores.base import GAMMA
 
 
 def to_normal(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
@@ -30,31 +31,36 @@ def to_normal(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
 
 def moderate(null: Null, root: np.ndarray) -> np.ndarray:
     """Allow for the data's own variance in a statistic that is standard normal under the model."""
-    ratio, df = (pick(part, null.which)[:, 0] for part in (null.fits.ratio, null.fits.ratio_df))
+    ratio, df = (
+        pick(part, null.which)[:, 0]
+        for part in (null.fits.uncertainty.ratio, null.fits.uncertainty.ratio_df)
+    )
     return to_normal(root / np.sqrt(ratio), df)
 
 
-def unmoderated_quantile(fits: Fits, which: np.ndarray, alpha: float) -> np.ndarray:
+def unmoderated_quantile(fits: Estimate, which: np.ndarray, alpha: float) -> np.ndarray:
     """The size of statistic that `moderate` takes to the two-sided critical value of ``alpha``."""
-    ratio, df = (pick(part, which)[:, 0] for part in (fits.ratio, fits.ratio_df))
+    ratio, df = (
+        pick(part, which)[:, 0] for part in (fits.uncertainty.ratio, fits.uncertainty.ratio_df)
+    )
     return -stdtrit(df, alpha / 2) * np.sqrt(ratio)
 
 
 def wald(null: Null) -> np.ndarray:
     """The distance from the estimate in standard errors."""
     fits = null.fits
-    gap = null.gap + pick(fits.centre - fits.named, null.which)
+    gap = null.gap + pick(fits.uncertainty.centre - fits.named, null.which)
     statistic = np.where(fits.regular, (gap / pick(fits.errors, null.which))[:, 0], np.nan)
     return to_normal(statistic, pick(fits.df, null.which)[:, 0])
 
 
 def efficient_score(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """The Newton step (batch, d) back from the null in the tested parameters, and its variance."""
-    fits, problem = null.fits, null.fits.problem
+    fits, objective = null.fits, null.fits.objective
     A, J = null.sandwich.A, null.sandwich.J
     if not fits.modelled:
-        J = variability(problem, null.theta, fits.groups)
-    step = -null.rows @ A @ problem.totals(null.theta).gradient[..., None]
+        J = variability(objective, null.theta, fits.groups)
+    step = -null.rows @ A @ objective.totals(null.theta).gradient[..., None]
     return step[..., 0], null.block(A @ J @ A)
 
 
@@ -90,11 +96,11 @@ def adjusted_root(null: Null) -> np.ndarray:
     return np.sign(null.gap[:, 0]) * np.sqrt(adjusted_ratio(null))
 
 
-def lost_share(fits: Fits) -> np.ndarray:
+def lost_share(fits: Estimate) -> np.ndarray:
     """The share (batch,) of a scale's degrees of freedom that moderation restores."""
-    problem = fits.problem
-    counted = fits.information == "moderated" and problem.p and problem.others
-    return np.minimum(problem.p / problem.count, 1 - 1 / problem.n) * bool(counted)
+    objective = fits.objective
+    counted = fits.information == "moderated" and objective.p and objective.others
+    return np.minimum(objective.p / objective.count, 1 - 1 / objective.n) * bool(counted)
 
 
 def wald_share(null: Null) -> np.ndarray:
@@ -103,10 +109,10 @@ def wald_share(null: Null) -> np.ndarray:
     With a dispersion held at its estimate, the score's asymmetry is no guide to the estimator's.
     """
     fits = null.fits
-    if fits.information != "moderated" or "dispersion" not in fits.problem.fixed:
+    if fits.information != "moderated" or "dispersion" not in fits.objective.fixed:
         return np.zeros(len(null))
-    share = np.clip(fits.problem.fixed["dispersion"] - 1, 0, 1) * fits.regular
-    return share * (null.which[:, 0] < fits.problem.p)
+    share = np.clip(fits.objective.fixed["dispersion"] - 1, 0, 1) * fits.regular
+    return share * (null.which[:, 0] < fits.objective.p)
 
 
 def adjusted(null: Null) -> np.ndarray:
@@ -119,10 +125,10 @@ def adjusted(null: Null) -> np.ndarray:
     root = moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(fits)))
     if (share := wald_share(null)).any():
         root = np.where(share < 1, root, 0) * (1 - share) + share * wald(null)
-    if fits.information != "moderated" or not fits.problem.loss.bounded:
+    if fits.information != "moderated" or not fits.objective.loss.bounded:
         return root
-    chart = fits.problem.chart
-    line = chart.to_line(fits.centre)
+    chart = fits.objective.chart
+    line = chart.to_line(fits.uncertainty.centre)
     gap = pick(line - chart.to_line(null.named), null.which) / pick(fits.strides, null.which)
     distance = np.abs(to_normal(gap, pick(fits.df, null.which)))[:, 0]
     beyond = np.where(fits.regular, np.maximum(distance + ndtri(1e-4 / 2), 0), 0)
@@ -131,32 +137,32 @@ def adjusted(null: Null) -> np.ndarray:
 
 def root_terms(null: Null) -> RootTerms:
     """The cumulants of the signed root at the constrained estimate."""
-    problem, interest = null.fits.problem, null.rows[:, 0]
-    values = problem.centred_values(null.theta)
-    by_row = problem.design and problem.driven != (problem.model.location,)
-    by_row = by_row or problem.weights is not None or any(map(np.ndim, problem.fixed.values()))
+    objective, interest = null.fits.objective, null.rows[:, 0]
+    values = objective.centred_values(null.theta)
+    by_row = objective.design and objective.driven != (objective.model.location,)
+    by_row = by_row or objective.weights is not None or any(map(np.ndim, objective.fixed.values()))
     if by_row or np.ptp(null.which) or any(value.shape[1] > 1 for value in values.values()):
-        terms = _root_terms(problem, null.theta, interest)
+        terms = _root_terms(objective, null.theta, interest)
     else:
         # The nulls differ only in a few shared parameters, in which the terms are smooth.
         def at(values: Values) -> list[np.ndarray]:
             gamma = values[GAMMA.name]
             theta = np.hstack(
-                [np.zeros((len(gamma), problem.p)), *(values[n] for n in problem.others)]
+                [np.zeros((len(gamma), objective.p)), *(values[n] for n in objective.others)]
             )
-            alike = problem.take(slice(1)).scored_by(problem.score, gamma[:, 0])
+            alike = objective.take(slice(1)).scored_by(objective.score, gamma[:, 0])
             return [_root_terms(alike, theta, np.repeat(interest[:1], len(theta), axis=0))]
 
-        terms = null.each(at_each(at, values, problem.model, width=len(null))[0][:, 0])
+        terms = null.each(at_each(at, values, objective.model, width=len(null))[0][:, 0])
     return RootTerms(*terms.T)
 
 
-def _root_terms(problem: Problem, theta: np.ndarray, interest: np.ndarray) -> np.ndarray:
+def _root_terms(objective: Objective, theta: np.ndarray, interest: np.ndarray) -> np.ndarray:
     """The terms (batch, 4), a few nulls at a time."""
-    k = len(problem.names)
-    width = max(2**16 // max(k**3, k * problem.n * bool(problem.design)), 1)
+    k = len(objective.names)
+    width = max(2**16 // max(k**3, k * objective.n * bool(objective.design)), 1)
     batches = (slice(left, left + width) for left in range(0, len(theta), width))
-    parts = [Cumulants(problem.take(b), theta[b]).root(interest[b]) for b in batches]
+    parts = [Cumulants(objective.take(b), theta[b]).root(interest[b]) for b in batches]
     return np.concatenate(parts, axis=1).T
 
 

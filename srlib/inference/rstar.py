@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine.linalg import equilibrate, log_determinant
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 from srlib.inference.pivots import moderate
 from srlib.inference.profile import Null, pick
 from srlib.models.interpolation import flatten
@@ -29,17 +29,19 @@ def rstar(null: Null) -> np.ndarray:
 
 
 def _correction(null: Null) -> np.ndarray:
-    fits, problem, interest = null.fits, null.fits.problem, null.rows[:, 0]
-    k, estimate = len(problem.names), null.each(fits.theta)
+    fits, objective, interest = null.fits, null.fits.objective, null.rows[:, 0]
+    k, estimate = len(objective.names), null.each(fits.theta)
     S, q = np.zeros((len(null), k, k)), np.zeros((len(null), k))
-    for batch, part in problem.chunks(len(null), widest=_WIDEST):
+    for batch, part in objective.chunks(len(null), widest=_WIDEST):
         _add_covariances(part, estimate[batch], null.theta[batch], S[batch], q[batch])
     S, scale = equilibrate(S)
     # Cramer's rule turns each determinant in Skovgaard's u into one of a bordered matrix.
     top = -_bordered(S, q / scale, interest / scale)
-    observed, own = equilibrate(problem.totals(null.theta).hessian)
+    observed, own = equilibrate(objective.totals(null.theta).hessian)
     log_nuisance = np.log(-_bordered(observed, interest / own, interest / own))
-    log_rest = log_determinant(problem.totals(fits.theta).hessian) / 2 - log_determinant(fits.K)
+    log_rest = log_determinant(objective.totals(fits.theta).hessian) / 2 - log_determinant(
+        fits.sandwich.K
+    )
     log_rest = log_rest + np.log(scale**2 / own).sum(axis=1) - log_nuisance / 2
     return (np.log(top / null.root) + log_rest) / null.root
 
@@ -52,34 +54,38 @@ def _bordered(matrix: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.nda
 
 
 def _add_covariances(
-    problem: Problem, estimate: np.ndarray, constrained: np.ndarray, S: np.ndarray, q: np.ndarray
+    objective: Objective,
+    estimate: np.ndarray,
+    constrained: np.ndarray,
+    S: np.ndarray,
+    q: np.ndarray,
 ) -> None:
     """Add Cov(U(θ̂), U(θ̃)) to S and Cov(U(θ̂), l(θ̂) - l(θ̃)) to q, both under θ̂."""
-    model, m = problem.model, len(problem.variables)
-    here, there = problem.centred_values(estimate), problem.values(constrained)
+    model, m = objective.model, len(objective.variables)
+    here, there = objective.centred_values(estimate), objective.values(constrained)
     if model.location:
-        there[model.location] = there[model.location] - problem.values(estimate)[model.location]
+        there[model.location] = there[model.location] - objective.values(estimate)[model.location]
     here, shape = flatten(here)
-    nodes, weights, _ = problem.loss.rule(here)
+    nodes, weights, _ = objective.loss.rule(here)
     nodes = np.broadcast_to(nodes, (int(np.prod(shape)), *nodes.shape[1:]))
     nodes = nodes.reshape(*shape, *nodes.shape[1:])
     weights = np.broadcast_to(weights, (int(np.prod(shape)), weights.shape[1])).reshape(*shape, -1)
-    first = problem.loss.derivatives(
-        nodes, {name: v.reshape(*shape, 1) for name, v in here.items()}, problem.variables, 1
+    first = objective.loss.derivatives(
+        nodes, {name: v.reshape(*shape, 1) for name, v in here.items()}, objective.variables, 1
     )
-    second = problem.loss.derivatives(
-        nodes, {name: v[..., None] for name, v in there.items()}, problem.variables, 1
+    second = objective.loss.derivatives(
+        nodes, {name: v[..., None] for name, v in there.items()}, objective.variables, 1
     )
     partners = [second[b,] for b in range(m)] + [first[()] - second[()]]
-    for a, row in enumerate(problem.places):
+    for a, row in enumerate(objective.slices):
         *local, drop = (
             np.einsum("...j,...j->...", *np.broadcast_arrays(weights * first[a,], p))
             for p in partners
         )
-        q[:, row] += problem.sum_vector(a, drop)
-        for b, column in enumerate(problem.places):
-            if problem.design and a == b == 0:
-                S[:, row, column] += problem.design.gram(local[0])
+        q[:, row] += objective.sum_vector(a, drop)
+        for b, column in enumerate(objective.slices):
+            if objective.design and a == b == 0:
+                S[:, row, column] += objective.design.gram(local[0])
             else:
-                block = problem.sum_vector(min(a, b), local[b])
+                block = objective.sum_vector(min(a, b), local[b])
                 S[:, row, column] += block[:, :, None] if a < b else block[:, None, :]

@@ -21,7 +21,7 @@ class Domain:
     low: float = -math.inf
     high: float = math.inf
     period: float | None = None
-    whole: bool = False
+    discrete: bool = False
     sphere: bool = False
 
     @property
@@ -32,7 +32,7 @@ class Domain:
     def contains(self, value: np.ndarray) -> np.ndarray:
         """Test membership, the finite ends included."""
         inside = (value >= self.low) & (value <= self.high) & np.isfinite(value)
-        return inside & (value == np.round(value)) if self.whole else inside
+        return inside & (value == np.round(value)) if self.discrete else inside
 
     def wrap(self, value: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:
         """Bring an angle within half a turn of ``centre``; leave anything else alone."""
@@ -76,7 +76,7 @@ class Domain:
     def __str__(self) -> str:
         span = f"from {self.low:g} to {self.high:g}"
         span = span.replace(" to inf", " up") if self.edges else span
-        return f"the whole numbers {span}" if self.whole else f"the numbers {span}"
+        return f"the whole numbers {span}" if self.discrete else f"the numbers {span}"
 
 
 REAL = Domain()
@@ -87,7 +87,7 @@ SUPPORTS = {
     "real": REAL,
     "positive": POSITIVE,
     "circle": RADIANS,
-    "counts": Domain(0, whole=True),
+    "counts": Domain(0, discrete=True),
     "sphere": Domain(sphere=True),
 }
 

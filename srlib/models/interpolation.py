@@ -84,7 +84,7 @@ def at_each(
     tables = [t.reshape(len(t), *(len(_NODES),) * len(axes), *t.shape[2:]) for t in tables]
     results = [_between(table, cell, offsets) for table in tables]
     # Sums over huge counts are noisy, and would be no better computed one by one.
-    tolerance = np.where(model.support.whole & (lines[0].mean(axis=1) > _HUGE), 1e-2, 1e-6)
+    tolerance = np.where(model.support.discrete & (lines[0].mean(axis=1) > _HUGE), 1e-2, 1e-6)
     # The last flag is for the cell -1, which holds the entries of panels too empty to tabulate.
     doubtful = np.r_[_rough(tables[0], len(axes), tolerance), True]
     if (where := doubtful[cell]).any():

@@ -114,7 +114,7 @@ class Model:
         self.known = dict(known or {})
         if clash := set(self.known) & set(self.params):
             raise InferenceError(f"{listing(clash)} is in both params and known. Drop one.")
-        self.known_domain = self.support if self.support.whole else REAL
+        self.known_domain = self.support if self.support.discrete else REAL
         domains = self.params | dict.fromkeys(self.known, self.known_domain)
         self.symbols = {name: _symbol(name, domain) for name, domain in domains.items()}
         self.predictor: str | None = None  # set where a parameter stands for its log or logit
@@ -138,9 +138,9 @@ class Model:
                 f"NumPy, SciPy or math, nor `if`. It raised {type(error).__name__}: {error}"
             ) from error
         known = {*self.x, *self.symbols.values()}
-        if stray := expression.free_symbols - known:
+        if foreign := expression.free_symbols - known:
             raise InferenceError(
-                f"log_density uses {listing(sorted(map(str, stray)))}, which it was not given. "
+                f"log_density uses {listing(sorted(map(str, foreign)))}, which it was not given. "
                 "Add them to params or replace them with numbers."
             )
         if unused := known - expression.free_symbols:
@@ -225,7 +225,9 @@ class Model:
 
 def _symbol(name: str, domain: Domain) -> sp.Symbol:
     if domain.low >= 0:
-        return sp.Symbol(name, nonnegative=True) if domain.whole else sp.Symbol(name, positive=True)
+        return (
+            sp.Symbol(name, nonnegative=True) if domain.discrete else sp.Symbol(name, positive=True)
+        )
     return sp.Symbol(name, real=True)
 
 

@@ -101,7 +101,7 @@ def _invert(
     # One search serves every row when row j's distribution function runs from 2j to 2j + 1.
     cdf = np.cumsum(weights, axis=1) + 2 * np.arange(len(weights))[:, None]
     level = np.minimum(uniform + 2 * which, cdf[which, -1])
-    if model.support.whole:
+    if model.support.discrete:
         x = points.ravel()[np.searchsorted(cdf.ravel(), level)]
     else:
         x = model.support.from_line(np.interp(level, (cdf - weights / 2).ravel(), points.ravel()))
@@ -119,16 +119,16 @@ def log_peak(model: Model, values: Values) -> np.ndarray:
         return [np.where(peak < typical + 5, peak, typical)[:, 0]]
 
     # The most likely count jumps as the predictor moves, so its probability is not smooth.
-    return at_each(peaks, centred(model, values), None if model.support.whole else model)[0]
+    return at_each(peaks, centred(model, values), None if model.support.discrete else model)[0]
 
 
 def _from_line(support: Domain, point: np.ndarray) -> np.ndarray:
-    return np.round(point) if support.whole else support.from_line(point)
+    return np.round(point) if support.discrete else support.from_line(point)
 
 
 def _limits(support: Domain) -> tuple[float, float]:
     """The part of the line that floating point can tell apart from the support's edges."""
-    if support.whole:
+    if support.discrete:
         return support.low, LARGEST_COUNT
     if support.period:
         return -support.period, support.period
@@ -142,7 +142,7 @@ def _on_line(model: Model, values: Values, *, jacobian: bool = True) -> LogDensi
 
     def log_density(point: np.ndarray) -> np.ndarray:
         result = model.logpdf(_from_line(support, point), values)
-        if jacobian and support.edges and not support.whole:
+        if jacobian and support.edges and not support.discrete:
             result = result + np.log(support.slope(point))
         result[result == np.inf] = -np.inf
         return result
@@ -159,10 +159,12 @@ def _summit(
     if support.period:
         trials = np.linspace(-0.52, 0.52, 105)[None] * support.period
     else:
-        scan = np.sinh(np.linspace(-6.4, 6.4, 49)) if support.edges and not support.whole else _SCAN
-        trials = np.unique(np.clip(np.round(scan) if support.whole else scan, *_limits(support)))[
-            None
-        ]
+        scan = (
+            np.sinh(np.linspace(-6.4, 6.4, 49)) if support.edges and not support.discrete else _SCAN
+        )
+        trials = np.unique(
+            np.clip(np.round(scan) if support.discrete else scan, *_limits(support))
+        )[None]
     for _ in range(24):
         heights = log_density(trials)
         around = np.clip(heights.argmax(axis=1)[:, None] + [-1, 0, 1], 0, trials.shape[1] - 1)
@@ -170,10 +172,10 @@ def _summit(
         trials, heights = trials[rows % len(trials), around], heights[rows, around]
         mode, width = trials[:, 1:2], trials[:, 2:] - trials[:, :1]
         steep = heights[:, 1] - heights.min(axis=1) > flat
-        if not (steep & (width[:, 0] > (2 if support.whole else 0))).any():
+        if not (steep & (width[:, 0] > (2 if support.discrete else 0))).any():
             break
         trials = trials[:, :1] + width * _ZOOM
-    return mode, np.maximum(width / 2, 1.0 if support.whole else 1e-13 * np.abs(mode) + 1e-300)
+    return mode, np.maximum(width / 2, 1.0 if support.discrete else 1e-13 * np.abs(mode) + 1e-300)
 
 
 @np.errstate(invalid="ignore")
@@ -224,7 +226,7 @@ def grid(
     support, log_density = model.support, _on_line(model, values)
     (mode, width, low, high), before = extent or _extent(support, log_density), np.inf
     while True:
-        if support.whole:
+        if support.discrete:
             points, spacing = _count_grid(support, width, low, high, nodes)
             if (last := values.get("trials")) is not None and (high >= last).any():
                 points, spacing = _up_to(last, low, high >= last, points, spacing, nodes)
@@ -241,7 +243,7 @@ def grid(
         peak = heights.max(axis=1, keepdims=True)
         density = np.exp(heights - peak)
         weights = density * spacing
-        error = 0.0 if support.whole else _coarse_error(weights, weights * density**2)
+        error = 0.0 if support.discrete else _coarse_error(weights, weights * density**2)
         # A small error that falls slowly comes from rounding at an edge, and more nodes are wasted.
         if error < 1e-6 or before / 8 < error < 1e-4 or nodes >= _MAX_NODES:
             break

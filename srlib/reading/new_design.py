@@ -13,7 +13,7 @@ from srlib.errors import InferenceError, listing
 from srlib.reading.formulas import Regression, mentions
 from srlib.reading.tables import as_numbers, column_of, refuse_rows
 
-_WITNESSES = 5
+_CHECKED_ROWS = 5
 
 
 def design_of(regression: Regression, new: pd.DataFrame) -> np.ndarray:
@@ -28,7 +28,7 @@ def design_of(regression: Regression, new: pd.DataFrame) -> np.ndarray:
             f"{listing(new.columns, 20)}. Give a DataFrame or a dict with those columns."
         )
     # A few of the fit's own rows go first: if they come out changed, the new ones are wrong too.
-    old = min(_WITNESSES, len(regression.X))
+    old = min(_CHECKED_ROWS, len(regression.X))
     columns = {
         name: _joined(name, regression.used[name][:old], column_of(new, name, "A column"))
         for name in needed

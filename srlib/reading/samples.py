@@ -46,7 +46,7 @@ def check_support(
         f"{what} is outside the support of {model.name} ({support}) in {{rows}}. Correct or drop "
         f"them{', give counts and not shares,' * bool(known)} or choose another model.",
     )
-    if support.whole:
+    if support.discrete:
         refuse_rows(
             x > MAX_COUNT,
             index,

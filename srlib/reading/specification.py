@@ -1,4 +1,4 @@
-"""From the arguments that users give to the engine's `Problem`."""
+"""From the arguments that users give to the engine's `Objective`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from srlib.composite import Pairwise
 from srlib.engine.design import Design
-from srlib.engine.minima import Start
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Start
 from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
 from srlib.models.domains import REAL
 from srlib.models.model import Model
@@ -18,7 +17,8 @@ from srlib.models.sphere import Directional, frame_at
 from srlib.reading.parameters import as_vector, read_direction, read_values
 from srlib.reading.samples import read_known, varying
 from srlib.reading.tables import MAX_ROWS, as_numbers, as_table, by_row, refuse_rows
-from srlib.scores import Hyvarinen, Score, Tsallis, check_score
+from srlib.scores.base import Hyvarinen, Score, Tsallis, check_score
+from srlib.scores.composite import Pairwise
 
 
 def check_model(model: Any) -> Model:
@@ -47,7 +47,7 @@ def specify(
     X: np.ndarray | None = None,
     offset: np.ndarray | None = None,
     known: dict[str, np.ndarray] | None = None,
-) -> Problem:
+) -> Objective:
     """Set up samples ``x`` (batch, n, ...), in a regression on ``X`` if that is given."""
     score = default_score(model) if score is None else check_score(score)
     domains, design = dict(model.params), None
@@ -65,16 +65,16 @@ def specify(
         coefficients = {name: held.pop(name) for name in columns if name in held}
         design = Design.of(columns, X, offset, coefficients)
     known = read_known(model) if known is None else known
-    problem = Problem(model, score, x, design, held, known=known).scored_by(score)
-    if not problem.names:
+    objective = Objective(model, score, x, design, held, known=known).scored_by(score)
+    if not objective.names:
         raise InferenceError("Every parameter is fixed, so nothing is left to estimate. Free one.")
-    return problem
+    return objective
 
 
 def specify_at(
     model: Any, score: Score, theta: Any, fixed: Any, design: Any, n: int = 1
-) -> tuple[Problem, np.ndarray]:
-    """Set up a problem without data, and return it with ``theta`` in the engine's basis.
+) -> tuple[Objective, np.ndarray]:
+    """Set up an objective without data, and return it with ``theta`` in the engine's basis.
 
     A direction is turned to the first axis, which changes no frequency property.
     """
@@ -92,15 +92,15 @@ def specify_at(
         refuse_rows(~np.isfinite(X), table.index, "design is not finite in {rows}. Drop them.")
         n = len(X)
     shape = (1, n, model.dim) if model.dim else (1, n)
-    problem = specify(model, score, np.zeros(shape), fixed, columns, X, known=known)
+    objective = specify(model, score, np.zeros(shape), fixed, columns, X, known=known)
     held = dict(fixed) if fixed is not None else {}
-    given = check_names("theta", theta, [*problem.names, *held])
+    given = check_names("theta", theta, [*objective.names, *held])
     if clash := [name for name in held if name in given and given.pop(name) != held[name]]:
         raise InferenceError(f"theta and fixed give {listing(clash)} different values. Drop one.")
-    if missing := [name for name in problem.names if name not in given]:
+    if missing := [name for name in objective.names if name not in given]:
         raise InferenceError(f"theta needs a value for {listing(missing)}.")
-    named = as_vector(read_values("theta", given, problem.domains), problem.names)
-    return problem, problem.from_named(named)
+    named = as_vector(read_values("theta", given, objective.domains), objective.names)
+    return objective, objective.from_named(named)
 
 
 def turned(model: Directional, theta: Any, fixed: Any) -> tuple[dict, dict, np.ndarray]:
@@ -119,14 +119,14 @@ def turned(model: Directional, theta: Any, fixed: Any) -> tuple[dict, dict, np.n
     )
 
 
-def read_start(problem: Problem, start: Any) -> Start:
+def read_start(objective: Objective, start: Any) -> Start:
     """Read a dict of values, "likelihood", or None for the high-breakdown start."""
     if start is None:
         return None
     if not isinstance(start, str):
-        return as_vector(read_values("start", start, problem.domains), problem.names)
+        return as_vector(read_values("start", start, objective.domains), objective.names)
     check_choice("start, unless it is a dict or None,", start, ["likelihood"])
-    if not problem.family.normalised:
+    if not objective.family.normalised:
         raise InferenceError("An unnormalised model has no likelihood to start from. Omit start=.")
     return start
 

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine.dispersion import mean_ratio
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.errors import Seed
-from srlib.inference.cumulants import bias_of
+from srlib.expansions.cumulants import bias_of
 from srlib.inference.hypotheses import Test, run_test
 from srlib.inference.intervals import confidence_curve, confidence_intervals
 from srlib.models.model import Model
 from srlib.results.monitoring import Monitor, monitor
 from srlib.results.posterior import Posterior, sample_posterior
 from srlib.results.prediction import Predictor
-from srlib.results.remarks import basis, competes, diagnose, outlying, remarks
+from srlib.results.remarks import competes, diagnose, outlying, remarks, source
 from srlib.results.report import Summary
-from srlib.scores import Score
+from srlib.scores.base import Score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,7 +49,7 @@ class Fit:
     (15, (28, 5), 0)
     """
 
-    _fitted: Fitted
+    _fitted: Estimate
     _index: pd.Index
     dropped: int = 0
     """The number of rows left out because of a missing value."""
@@ -65,7 +65,7 @@ class Fit:
 
     @property
     def _names(self) -> list[str]:
-        return list(self._fitted.problem.names)
+        return list(self._fitted.objective.names)
 
     @property
     def model(self) -> Model:
@@ -75,7 +75,7 @@ class Fit:
     @property
     def score(self) -> Score:
         """The score that was minimised; ``score.gamma`` is the Tsallis exponent in use."""
-        return self._fitted.problem.tuned_score
+        return self._fitted.objective.tuned_score
 
     @property
     def information(self) -> str:
@@ -95,16 +95,16 @@ class Fit:
     @property
     def total_score(self) -> float:
         """The total score at the minimum. It counts remote rows, as a rival's does."""
-        fitted, estimate = self._fitted, self._fitted.estimate
-        if not (estimate.ladder and estimate.choice):
-            return float(estimate.solution.total[0])
-        weights = estimate.ladder.scored(estimate.choice.alpha, estimate.choice.height).weights
-        return float(replace(fitted.problem, weights=weights).total(fitted.theta)[0])
+        fitted = self._fitted
+        if not (fitted.ladder and fitted.choice):
+            return float(fitted.solution.total[0])
+        weights = fitted.ladder.scored(fitted.choice.alpha, fitted.choice.height).weights
+        return float(replace(fitted.objective, weights=weights).total(fitted.theta)[0])
 
     @property
     def dispersion(self) -> float:
         """The mean ratio of the fitted variance to the model's own; 1 unless counts need more."""
-        return float(mean_ratio(self._fitted.problem, self._fitted.theta)[0])
+        return float(mean_ratio(self._fitted.objective, self._fitted.theta)[0])
 
     @property
     def params(self) -> pd.Series:
@@ -113,7 +113,7 @@ class Fit:
         Under the default score, a regression's scale allows for the degrees of freedom that its
         coefficients use, as the divisor n - p does in least squares.
         """
-        return pd.Series(self._fitted.reported, self._names, copy=True)
+        return pd.Series(self._fitted.reported[0], self._names, copy=True)
 
     @property
     def bse(self) -> pd.Series:
@@ -124,7 +124,7 @@ class Fit:
     def bias(self) -> pd.Series:
         """The bias of the estimates to order 1/n, under the model."""
         fitted = self._fitted
-        return pd.Series(bias_of(fitted) + fitted.reported - fitted.named, self._names)
+        return pd.Series(bias_of(fitted) + fitted.reported[0] - fitted.named[0], self._names)
 
     def cov_params(self) -> pd.DataFrame:
         """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n; see `srlib.information`.
@@ -142,30 +142,32 @@ class Fit:
         sigma  0.06   0.28
         """
         self._fitted.require_interior("standard errors")
-        return pd.DataFrame(self._fitted.covariance, self._names, self._names, copy=True)
+        return pd.DataFrame(self._fitted.covariance[0], self._names, self._names, copy=True)
 
     @property
     def weights(self) -> pd.Series:
         """How much each row counts, from 1 if it fits perfectly to near 0 if it is set aside."""
-        problem, theta = self._fitted.problem, self._fitted.theta
-        parts = [part.loss.weights(part.x, part.values(theta))[0] for _, part in problem.chunks(1)]
+        objective, theta = self._fitted.objective, self._fitted.theta
+        parts = [
+            part.loss.weights(part.x, part.values(theta))[0] for _, part in objective.chunks(1)
+        ]
         return pd.Series(
-            problem.weighted(np.concatenate(parts)[None])[0], self._index, name="weight"
+            objective.weighted(np.concatenate(parts)[None])[0], self._index, name="weight"
         )
 
     @property
     def influence(self) -> pd.DataFrame:
         """The influence function at each row, which is n times that row's pull on each estimate."""
         fitted = self._fitted
-        gradients = fitted.problem.row_gradients(fitted.theta)[0]
-        pull = -self.nobs * fitted.problem.back @ fitted.sandwich.A[0]
+        gradients = fitted.objective.row_gradients(fitted.theta)[0]
+        pull = -self.nobs * fitted.objective.basis @ fitted.joint.A[0]
         return pd.DataFrame(gradients @ pull.T, self._index, self._names)
 
     @property
     def rivals(self) -> pd.DataFrame:
         """Other local minima that were found, one in each row, with their ``total_score``."""
-        rival = self._fitted.estimate.rival
-        table = np.c_[rival.theta @ self._fitted.problem.back.T, rival.total][rival.found]
+        rival = self._fitted.rival
+        table = np.c_[self._fitted.objective.to_named(rival.theta), rival.total][rival.found]
         return pd.DataFrame(table, columns=[*self._names, "total_score"])
 
     def conf_int(
@@ -324,15 +326,15 @@ class Fit:
         Weight below 0.25: rows 1 (0.00), 53 (0.00).
         """
         fitted, table = self._fitted, self.params.to_frame("estimate")
-        notes = [basis(fitted, alpha), *remarks(fitted, self.weights, self.dropped)]
+        notes = [source(fitted, alpha), *remarks(fitted, self.weights, self.dropped)]
         if not self.at_boundary:
             table = table.assign(se=self.bse).join(self.conf_int(alpha, method=method))
             outside = ~table["estimate"].between(table["lower"], table["upper"])
-            for name, value in zip(fitted.problem.names, fitted.restored, strict=True):
+            for name, value in zip(fitted.objective.names, fitted.restored[0], strict=True):
                 if outside.get(name, False) and value != table.loc[name, "estimate"]:
                     notes.append(
                         f"The score is least at {name} = {table.loc[name, 'estimate']:.4g}. The "
-                        f"table allows for the {fitted.problem.p} degrees of freedom that the "
+                        f"table allows for the {fitted.objective.p} degrees of freedom that the "
                         "coefficients use."
                     )
                     table.loc[name, "estimate"] = value

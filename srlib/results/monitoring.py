@@ -13,13 +13,13 @@ from scipy.special import stdtrit
 from srlib.engine import starts
 from srlib.engine.deletion import Rungs
 from srlib.engine.estimation import other_rungs
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.engine.restoration import restored
 from srlib.engine.solver import Status, minimise
 from srlib.engine.uncertainty import measure
 from srlib.errors import InferenceError, check_number, listing
 from srlib.results.report import as_text
-from srlib.scores import MAX_GAMMA, Tsallis
+from srlib.scores.base import MAX_GAMMA, Tsallis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,12 +57,12 @@ class Monitor(pd.DataFrame):
         return as_text(super()._repr_html_() or "")
 
 
-def monitor(fitted: Fitted, gammas: Any, alpha: float, names: Sequence[str]) -> Monitor:
+def monitor(fitted: Estimate, gammas: Any, alpha: float, names: Sequence[str]) -> Monitor:
     """Refit at each gamma, and keep those of ``names`` that the engine estimates directly."""
-    problem, tail = fitted.problem, check_number("alpha", alpha, 0, 1) / 2
-    highest = np.ceil(20 * np.fmax(problem.gamma[0], 2))
+    objective, tail = fitted.objective, check_number("alpha", alpha, 0, 1) / 2
+    highest = np.ceil(20 * np.fmax(objective.gamma[0], 2))
     grid = np.arange(20, highest + 1) / 20 if gammas is None else _read(gammas)
-    table = np.full((len(grid), len(problem.names), 3), np.nan)
+    table = np.full((len(grid), len(objective.names), 3), np.nan)
     for which in (np.flatnonzero(grid == 1), np.flatnonzero(grid > 1)):
         if which.size:
             table[which] = _limits(fitted, _refitted(fitted, grid[which]), tail)
@@ -72,9 +72,9 @@ def monitor(fitted: Fitted, gammas: Any, alpha: float, names: Sequence[str]) -> 
             f"The score has no regular minimum at gamma = {listing(grid[failed])}: too few rows "
             "carry weight there, or an estimate is on an edge. Leave those values out."
         )
-    columns = pd.MultiIndex.from_product([problem.names, ["estimate", "lower", "upper"]])
+    columns = pd.MultiIndex.from_product([objective.names, ["estimate", "lower", "upper"]])
     frame = pd.DataFrame(table.reshape(len(grid), -1), pd.Index(grid, name="gamma"), columns)
-    if not (kept := [name for name in problem.names if name in names]):
+    if not (kept := [name for name in objective.names if name in names]):
         raise InferenceError("A direction cannot be monitored. Fit it at each gamma instead.")
     return Monitor(frame.loc[~failed, kept])
 
@@ -86,29 +86,29 @@ def _read(gammas: Any) -> np.ndarray:
     return np.array([check_number("gamma", value, 1, MAX_GAMMA, closed=True) for value in given])
 
 
-def _refitted(fitted: Fitted, gamma: np.ndarray) -> Rungs:
-    problem, estimate = fitted.problem, fitted.estimate
-    if estimate.ladder and gamma[0] > 1:
-        return other_rungs(estimate, gamma)
-    score = problem.score if problem.score.with_gamma(2.0).gamma else Tsallis(2.0)
-    start = estimate.start if problem.loss.bounded else starts.robust(problem)
-    problem = replace(problem, weights=None).scored_by(score.with_gamma(float(gamma[0])), gamma)
-    solution = minimise(problem, np.repeat(start, len(gamma), axis=0))
+def _refitted(fitted: Estimate, gamma: np.ndarray) -> Rungs:
+    objective = fitted.objective
+    if fitted.ladder and gamma[0] > 1:
+        return other_rungs(fitted, gamma)
+    score = objective.score if objective.score.with_gamma(2.0).gamma else Tsallis(2.0)
+    start = fitted.start if objective.loss.bounded else starts.robust(objective)
+    objective = replace(objective, weights=None).scored_by(score.with_gamma(float(gamma[0])), gamma)
+    solution = minimise(objective, np.repeat(start, len(gamma), axis=0))
     if (again := np.flatnonzero(~solution.found)).size:
-        solution.put(again, minimise(problem.take(again), np.repeat(fitted.theta, len(again), 0)))
-    return Rungs(problem, solution)
+        solution.put(again, minimise(objective.take(again), np.repeat(fitted.theta, len(again), 0)))
+    return Rungs(objective, solution)
 
 
 @np.errstate(all="ignore")
-def _limits(fitted: Fitted, rungs: Rungs, tail: float) -> np.ndarray:
+def _limits(fitted: Estimate, rungs: Rungs, tail: float) -> np.ndarray:
     """The estimate and its Wald limits, (gammas, k, 3); NaN where there is no regular minimum."""
-    problem, solution = rungs
-    chart, table = problem.chart, np.full((*solution.theta.shape, 3), np.nan)
+    objective, solution = rungs
+    chart, table = objective.chart, np.full((*solution.theta.shape, 3), np.nan)
     if (which := np.flatnonzero(solution.status == Status.REGULAR)).size:
-        problem, theta = problem.take(which), chart.wrap(solution.theta[which], fitted.theta)
-        found = measure(problem, theta, fitted.information, fitted.groups)
+        objective, theta = objective.take(which), chart.wrap(solution.theta[which], fitted.theta)
+        found = measure(objective, theta, fitted.information, fitted.groups)
         point = chart.to_line(found.centre)
         reach = -stdtrit(found.df, tail) * found.errors / chart.slope(point)
-        shown = (restored(problem, theta) if fitted.by_default else theta) @ problem.back.T
+        shown = (restored(objective, theta) if fitted.by_default else theta) @ objective.basis.T
         table[which] = np.stack([shown, *(chart.from_line(point + j * reach) for j in (-1, 1))], 2)
     return table

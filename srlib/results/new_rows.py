@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import residuals
-from srlib.engine.fitted import Fitted
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 from srlib.models import quadrature
 from srlib.models.interpolation import at_each
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Rows:
     """New rows: their labels, the user's columns (rows, p), the offset and the known quantities."""
 
-    problem: Problem
+    objective: Objective
     index: pd.Index
     X: np.ndarray
     offset: np.ndarray
@@ -38,29 +38,29 @@ class Rows:
 
     def take(self, rows: slice) -> Rows:
         known = {name: value[rows] for name, value in self.known.items()}
-        return Rows(self.problem, self.index[rows], self.X[rows], self.offset[rows], known)
+        return Rows(self.objective, self.index[rows], self.X[rows], self.offset[rows], known)
 
     def local(self, named: np.ndarray) -> np.ndarray:
         """The local parameters (rows, draws, m) at the user's parameters (draws, k)."""
-        p = self.problem.p
-        others = self.problem.chart.to_line(named)[:, p:]
+        p = self.objective.p
+        others = self.objective.chart.to_line(named)[:, p:]
         others = np.broadcast_to(others, (len(self.X), *others.shape))
-        if not self.problem.design:
+        if not self.objective.design:
             return others
         return np.dstack([self.X @ named[:, :p].T + self.offset[:, None], others])
 
     def values(self, local: np.ndarray) -> Values:
         """The model's arguments, which broadcast to (rows, draws)."""
-        model = self.problem.model
-        shared = (item for item in self.problem.fixed.items() if item[0] not in self.known)
+        model = self.objective.model
+        shared = (item for item in self.objective.fixed.items() if item[0] not in self.known)
         values = {name: np.reshape(value, (1, 1)) for name, value in shared}
-        for j, name in enumerate(self.problem.variables):
+        for j, name in enumerate(self.objective.variables):
             values[name] = model.params[name].from_line(local[..., j])
         return values | {name: value[:, None] for name, value in self.known.items()}
 
     def mean(self, local: np.ndarray) -> np.ndarray:
         """The mean response, (rows, draws)."""
-        model, values = self.problem.model, self.values(local)
+        model, values = self.objective.model, self.values(local)
         # Once a location is taken out, the rows usually share all their other parameters.
         centred = quadrature.centred(model, values)
         shared = {name: v[:1] if (v == v[:1]).all() else v for name, v in centred.items()}
@@ -69,7 +69,7 @@ class Rows:
 
     def quantiles(self, local: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The points (rows, scores) with these normal scores, on the support's line."""
-        model, values = self.problem.model, self.values(local[:, None])
+        model, values = self.objective.model, self.values(local[:, None])
         (points,) = at_each(
             lambda at: [residuals.quantiles(model, at, scores)], quadrature.centred(model, values)
         )
@@ -78,19 +78,19 @@ class Rows:
 
 
 def read_rows(
-    fitted: Fitted, regression: Regression | None, new: Any, offset: Any, trials: Any
+    fitted: Estimate, regression: Regression | None, new: Any, offset: Any, trials: Any
 ) -> Rows:
     """Read the arguments of `Fit.predict`."""
-    problem, model = fitted.problem, fitted.model
-    if problem.model.dim:
+    objective, model = fitted.objective, fitted.model
+    if objective.model.dim:
         raise InferenceError(
-            f"Prediction is for one response, and a row of {problem.model.name} has several. "
+            f"Prediction is for one response, and a row of {objective.model.name} has several. "
             "Use conf_int() or posterior() for its parameters."
         )
     if offset is not None and regression is None:
         raise InferenceError("Only a regression has an offset. Leave it out.")
-    if trials is not None and "trials" not in problem.known:
-        raise InferenceError(f"{problem.model.name} has no trials. Leave them out.")
+    if trials is not None and "trials" not in objective.known:
+        raise InferenceError(f"{objective.model.name} has no trials. Leave them out.")
     if regression is None and new is not None:
         raise InferenceError("Without a formula every row is alike. Call predict() with no new.")
     if regression is None:
@@ -106,22 +106,22 @@ def read_rows(
         table = as_table("new", new)
         X = design_of(regression, table)
     known = {}
-    for name, fitted_with in problem.known.items():
+    for name, fitted_with in objective.known.items():
         given = trials if name == "trials" else None
         if given is None and isinstance(model.known[name], Real):
             given = fitted_with[0]
         known[name] = _by_row(regression, name, given, table, new)
-        complaint = f"{name} is outside {problem.model.known_domain} in {{rows}}."
-        refuse_rows(~problem.model.known_domain.contains(known[name]), table.index, complaint)
+        complaint = f"{name} is outside {objective.model.known_domain} in {{rows}}."
+        refuse_rows(~objective.model.known_domain.contains(known[name]), table.index, complaint)
     shift = np.zeros(len(table))
     if regression and (offset is not None or "offset" in regression.extras):
         shift = _by_row(regression, "offset", offset, table, new)
-    if regression and problem.design and problem.design.held:
-        held = np.isin(regression.names, list(problem.design.held))
-        shift, X = shift + X[:, held] @ list(problem.design.held.values()), X[:, ~held]
-    if problem.design and (spreads := fitted.estimate.spreads):
-        known["relative_spread"] = spreads.at(X @ problem.design.back)[0]
-    return Rows(problem, table.index, X, shift, known)
+    if regression and objective.design and objective.design.held:
+        held = np.isin(regression.names, list(objective.design.held))
+        shift, X = shift + X[:, held] @ list(objective.design.held.values()), X[:, ~held]
+    if objective.design and (spreads := fitted.spreads):
+        known["relative_spread"] = spreads.at(X @ objective.design.basis)[0]
+    return Rows(objective, table.index, X, shift, known)
 
 
 def _by_row(

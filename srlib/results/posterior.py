@@ -10,7 +10,7 @@ import pandas as pd
 
 from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
 from srlib.reading.parameters import read_arrays, stacked
@@ -57,18 +57,18 @@ class Posterior(Summarised):
     ([1.0, 1.0], [0.0, 0.0])
     """
 
-    _fitted: Fitted
+    _fitted: Estimate
     _target: Target
     _chain: Chain
     _predictor: Predictor
 
     @property
     def _names(self) -> list[str]:
-        return list(self._fitted.problem.names)
+        return list(self._fitted.objective.names)
 
     @property
     def _domains(self) -> list[Domain]:
-        return [self._fitted.problem.domains.get(name, REAL) for name in self._names]
+        return [self._fitted.objective.domains.get(name, REAL) for name in self._names]
 
     @property
     def chain(self) -> np.ndarray:
@@ -99,7 +99,7 @@ class Posterior(Summarised):
     @property
     def region(self) -> pd.DataFrame:
         """The ``lower`` and ``upper`` ends of the box on which the posterior lives."""
-        ends = self._fitted.problem.chart.from_line(self._target.box)
+        ends = self._fitted.objective.chart.from_line(self._target.box)
         return pd.DataFrame(ends.T, self._names, ["lower", "upper"])
 
     @property
@@ -110,13 +110,13 @@ class Posterior(Summarised):
     @property
     def spread(self) -> pd.Series:
         """How much tuning widened each parameter, in the calibration's coordinates; else 1."""
-        names = self._fitted.problem.names
+        names = self._fitted.objective.names
         return pd.Series(self._target.calibration.spread, names, name="spread", copy=True)
 
     @property
     def shift(self) -> pd.Series:
         """How far tuning moved each parameter, in the calibration's coordinates; else 0."""
-        names = self._fitted.problem.names
+        names = self._fitted.objective.names
         return pd.Series(self._target.calibration.shift, names, name="shift", copy=True)
 
     @property
@@ -155,13 +155,13 @@ class Posterior(Summarised):
         >>> round(float(first - second), 2)
         2.36
         """
-        problem = self._fitted.problem
+        objective = self._fitted.objective
         named = stacked(read_arrays(values if theta is None else theta, self._names), self._names)
-        flat = problem.chart.wrap(
+        flat = objective.chart.wrap(
             named.reshape(-1, len(self._names)), self._target.box.mean(axis=0)
         )
-        point = problem.chart.to_line(problem.from_named(flat))
-        density = self._target.at_point(point) - np.log(problem.chart.slope(point)).sum(axis=1)
+        point = objective.chart.to_line(objective.from_named(flat))
+        density = self._target.at_point(point) - np.log(objective.chart.slope(point)).sum(axis=1)
         return np.where(np.isnan(density), -np.inf, density).reshape(named.shape[:-1])[()]
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -184,11 +184,11 @@ class Posterior(Summarised):
         table = pd.DataFrame(rows, self._names, ["mean", "sd", "median"])
         table = pd.concat([table, self.interval(alpha), self.ess, self.rhat], axis=1)
         _, walkers, steps = self._chain.values.shape
-        basis = (
+        source = (
             f"{100 * (1 - alpha):g}% equal-tailed intervals, from {walkers} walkers of {steps:,} "
             f"steps and the {self._fitted.information} information."
         )
-        notes = [basis, *target.notes]
+        notes = [source, *target.notes]
         if competes(self._fitted):
             alone = target.taper and len(target.taper.modes) == 1
             held = "describes the estimate's alone" if alone else "is free to hold both"
@@ -277,7 +277,7 @@ def title_of(target: Target) -> str:
     """Name a posterior by its score, its calibration and its prior."""
     kernel = target.calibration
     return (
-        f"SR-posterior, {kernel.problem.tuned_score}, calibration: {kernel.name}, "
+        f"SR-posterior, {kernel.objective.tuned_score}, calibration: {kernel.name}, "
         f"prior: {target.prior.name}"
     )
 
@@ -292,7 +292,7 @@ def mean_of(domain: Domain, values: np.ndarray, weights: Any, near: float) -> fl
 
 
 def sample_posterior(
-    fitted: Fitted,
+    fitted: Estimate,
     prior: Any,
     calibration: str,
     root: str,
@@ -307,7 +307,7 @@ def sample_posterior(
 
     from srlib.bayes.sampler import run
 
-    k, generator = len(fitted.problem.names), check_rng(rng)
+    k, generator = len(fitted.objective.names), check_rng(rng)
     ess = check_count("ess", ess, 100, min(MAX_ESS, _MAX_VALUES // k))
     with tqdm(desc="Sampling", unit=" points", unit_scale=True, delay=2, leave=False) as bar:
 

@@ -11,9 +11,9 @@ from scipy.special import ndtri, stdtrit
 
 from srlib.engine import residuals
 from srlib.engine.deletion import with_deletions
-from srlib.engine.fitted import Fitted
 from srlib.engine.ladder import SUBSAMPLE
 from srlib.engine.ordering import thinned
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
 from srlib.models.model import LINKS
@@ -32,7 +32,7 @@ _STEP = 0.003  # in standard errors
 class Predictor:
     """What predictions need to know of a fit."""
 
-    fitted: Fitted
+    fitted: Estimate
     regression: Regression | None
 
     @np.errstate(all="ignore")
@@ -44,13 +44,16 @@ class Predictor:
         )
         tail = check_number("alpha", alpha, 0, 1) / 2
         fitted.require_interior("prediction intervals")
-        centre = fitted.named if fitted.information == "expected" else fitted.restored
-        problem, local = rows.problem, rows.local(centre[None])[:, 0]
+        centre = fitted.named[0] if fitted.information == "expected" else fitted.restored[0]
+        objective, local = rows.objective, rows.local(centre[None])[:, 0]
         # With a scale to estimate, these are the factors that make the normal linear model exact.
-        lost, n = max(problem.p, 1) if problem.others[not problem.design :] else 0, problem.count[0]
+        lost, n = (
+            max(objective.p, 1) if objective.others[not objective.design :] else 0,
+            objective.count[0],
+        )
         spare = max(n - lost, 1)
         widening = stdtrit(spare, tail) / ndtri(tail) if lost else 1.0
-        if fitted.information == "expected" or not problem.p:
+        if fitted.information == "expected" or not objective.p:
             widening *= np.sqrt(n / spare)
         covariance, df = self._covariance(rows)
         reach = -ndtri(tail) * widening if fitted.information == "expected" else -stdtrit(df, tail)
@@ -91,22 +94,22 @@ class Predictor:
         fitted, normal = self.fitted, ndtri([tail, 1 - tail])
         if fitted.information == "expected":
             return normal
-        problem = replace(thinned(fitted.problem, SUBSAMPLE), weights=None)
-        theta = problem.from_named(fitted.restored[None])
-        problem = with_deletions(problem, theta) if problem.loss.bounded else problem
-        moments = residuals.first_moments(residuals.normal_scores(problem, theta))
-        mean, square = (problem.weighted(each).sum() / problem.count[0] for each in moments)
-        spare = max(1 - problem.p / fitted.problem.count[0], 1 / problem.n)
+        objective = replace(thinned(fitted.objective, SUBSAMPLE), weights=None)
+        theta = objective.from_named(fitted.restored)
+        objective = with_deletions(objective, theta) if objective.loss.bounded else objective
+        moments = residuals.first_moments(residuals.normal_scores(objective, theta))
+        mean, square = (objective.weighted(each).sum() / objective.count[0] for each in moments)
+        spare = max(1 - objective.p / fitted.objective.count[0], 1 / objective.n)
         return mean + normal * np.sqrt((square - mean**2) / spare)
 
     def _covariance(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The variance (rows, m, m) of each row's local parameters, and its degrees of freedom."""
-        problem, p, moderation = rows.problem, rows.problem.p, self.fitted.moderation
-        slope = problem.chart.slope(problem.chart.to_line(self.fitted.restored))
-        V = self.fitted.sandwich.V[0] / np.outer(slope, slope)
-        if not problem.design:
+        objective, p, moderation = rows.objective, rows.objective.p, self.fitted.moderation
+        slope = objective.chart.slope(objective.chart.to_line(self.fitted.restored[0]))
+        V = self.fitted.joint.V[0] / np.outer(slope, slope)
+        if not objective.design:
             return np.broadcast_to(V, (len(rows.X), *V.shape)), self._df(rows)
-        Z, m = rows.X @ problem.design.back, len(problem.variables)
+        Z, m = rows.X @ objective.design.basis, len(objective.variables)
         covariance = np.empty((len(Z), m, m))
         covariance[:, 0, 0] = np.einsum("ij,ij->i", Z @ V[:p, :p], Z)
         covariance[:, 0, 1:] = covariance[:, 1:, 0] = Z @ V[:p, p:]
@@ -118,26 +121,26 @@ class Predictor:
         scale = np.nan_to_num(np.sqrt(variance[0] / covariance[:, 0, 0]))[:, None]
         covariance[:, 0] *= scale
         covariance[:, :, 0] *= scale
-        return covariance, np.nan_to_num(df[0], nan=self.fitted.df.min())
+        return covariance, np.nan_to_num(df[0], nan=self.fitted.df[0].min())
 
     def _df(self, rows: Rows) -> np.ndarray:
         """Each row's degrees of freedom: a harmonic mean over the coefficients that it uses."""
-        p, df = rows.problem.p, self.fitted.df
+        p, df = rows.objective.p, self.fitted.df[0]
         if not p:
             return np.full(len(rows.X), df.min())
-        shares = rows.X**2 * np.diag(self.fitted.covariance)[:p] + 1e-300
+        shares = rows.X**2 * np.diag(self.fitted.covariance[0])[:p] + 1e-300
         return shares.sum(axis=1) / (shares @ (1 / df[:p]))
 
 
 def _gradient(rows: Rows, local: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """The slope of the mean response in each local parameter, (rows, m)."""
-    problem, sizes = rows.problem, _STEP * np.sqrt(np.einsum("ijj->ij", covariance))
+    objective, sizes = rows.objective, _STEP * np.sqrt(np.einsum("ijj->ij", covariance))
     sizes = np.median(sizes, axis=0)
     steps = np.diag(sizes := np.where(sizes > 0, sizes, _STEP))
     ahead, behind = np.split(rows.mean(local[:, None] + np.r_[steps, -steps]), 2, axis=1)
     slope = (ahead - behind) / (2 * sizes)
-    if problem.model.location in problem.variables:  # exact, whatever the units
-        slope[:, problem.variables.index(problem.model.location)] = 1.0
+    if objective.model.location in objective.variables:  # exact, whatever the units
+        slope[:, objective.variables.index(objective.model.location)] = 1.0
     return slope
 
 
@@ -146,14 +149,14 @@ def _along(rows: Rows, slope: np.ndarray, covariance: np.ndarray) -> tuple[np.nd
     move = np.einsum("ijk,ik->ij", covariance, slope)
     error = np.sqrt(np.maximum((move * slope).sum(axis=1), 0))
     direction = move / np.where(error > 0, error, 1.0)[:, None]
-    if rows.problem.design:  # moving the predictor alone lets the rows share their integrals
+    if rows.objective.design:  # moving the predictor alone lets the rows share their integrals
         main = slope[:, 0] ** 2 * covariance[:, 0, 0] > 0.1 * error**2
         direction[main] = (error / slope[:, 0])[main, None] * np.eye(slope.shape[1])[0]
     return error, direction
 
 
 def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) -> pd.DataFrame:
-    model, local = rows.problem.model, rows.local(draws)
+    model, local = rows.objective.model, rows.local(draws)
     centre = local.mean(axis=1)
     gaps = local - centre[:, None]
     covariance = gaps.mT @ gaps / len(draws)
@@ -162,7 +165,7 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
     # Moving each draw onto the line of steepest change spares an integral for each of them.
     unit = direction / np.where(error > 0, error, 1)[:, None]
     along = centre[:, None] + (gaps @ slope[..., None]) * unit[:, None]
-    means = rows.mean(along if rows.problem.design else local)
+    means = rows.mean(along if rows.objective.design else local)
     ends = np.quantile(means, [tail, 1 - tail], axis=1)
     summary = np.stack([means.mean(axis=1), means.std(axis=1), *ends], axis=1)
     median = np.median(along, axis=1)
@@ -174,7 +177,7 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
     plain = rows.quantiles(median, np.r_[scores, 0])
     simulated = model.support.wrap(simulated.reshape(len(local), -1), plain[:, -1:])
     limits = np.quantile(simulated, [tail, 1 - tail], axis=1, method="inverted_cdf").T
-    limits = limits if model.support.whole else model.support.to_line(limits)
+    limits = limits if model.support.discrete else model.support.to_line(limits)
     return _table(rows, median, summary, limits + plain[:, 2:4] - plain[:, :2], along[..., 0])
 
 
@@ -190,22 +193,22 @@ def _table(
     ``means`` (rows, 4) holds the mean response, its standard error and its limits. ``limits`` are a
     new observation's, on the support's line. ``predictors`` (rows, draws) come from a posterior.
     """
-    problem, support = rows.problem, rows.problem.model.support
-    if support.whole:
+    objective, support = rows.objective, rows.objective.model.support
+    if support.discrete:
         limits = np.maximum(np.ceil(limits - 0.5), support.low) + 0.0
-        possible = np.isfinite(problem.model.logpdf(limits, rows.values(local[:, None])))
+        possible = np.isfinite(objective.model.logpdf(limits, rows.values(local[:, None])))
         most = np.ceil(rows.quantiles(local, np.array([np.inf])) - 0.5)
         limits = np.where(possible, limits, most)
     else:
         limits = support.from_line(limits)
     columns = dict(zip(["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"], means.T, strict=True))
     columns |= {"obs_ci_lower": limits[:, 0], "obs_ci_upper": limits[:, 1]}
-    if problem.design and problem.family.linear and problem.family.linear[1] != "identity":
-        name, link = problem.family.linear
+    if objective.design and objective.family.linear and objective.family.linear[1] != "identity":
+        name, link = objective.family.linear
         predictors = local[:, :1] if predictors is None else predictors
         columns.setdefault(name, LINKS[link].from_line(predictors).mean(axis=1))
     table = pd.DataFrame(columns, rows.index)
-    beyond = ~np.isfinite(table).all(axis=1) | (support.whole & (means[:, 3] > 1e14))
+    beyond = ~np.isfinite(table).all(axis=1) | (support.discrete & (means[:, 3] > 1e14))
     complaint = "The prediction is too large to compute in {rows}. Check their values and units."
     refuse_rows(beyond.to_numpy(), rows.index, complaint)
     return table

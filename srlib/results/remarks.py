@@ -8,27 +8,27 @@ from scipy.special import chdtrc, ndtri
 
 from srlib.engine import residuals
 from srlib.engine.dispersion import mean_ratio
-from srlib.engine.fitted import Fitted
-from srlib.engine.minima import REAL_SHARE
+from srlib.engine.record import Estimate
+from srlib.engine.rivals import REAL_SHARE
 from srlib.errors import listing
 from srlib.results.residual_checks import residual_notes
 
 _LOW_WEIGHT = 0.25
 
 
-def diagnose(fitted: Fitted, weights: pd.Series) -> pd.DataFrame:
+def diagnose(fitted: Estimate, weights: pd.Series) -> pd.DataFrame:
     """The table of `Fit.diagnostics`."""
-    problem, theta = fitted.problem, fitted.theta
-    if problem.model.dim:
-        residual = residuals.of_vectors(problem, theta)
+    objective, theta = fitted.objective, fitted.theta
+    if objective.model.dim:
+        residual = residuals.of_vectors(objective, theta)
     else:
-        residual = residuals.randomised(problem, problem.from_named(fitted.reported[None]))
-    pulls = problem.row_gradients(theta)[0] @ fitted.sandwich.A[0]
-    influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.sandwich.G[0], pulls)))
+        residual = residuals.randomised(objective, objective.from_named(fitted.reported))
+    pulls = objective.row_gradients(theta)[0] @ fitted.joint.A[0]
+    influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.joint.G[0], pulls)))
     columns = {"residual": residual, "weight": weights.to_numpy(), "influence": influence}
-    if problem.design:
-        columns["predictor"] = problem.design.predictor(theta[:, : problem.p])[0]
-        columns["leverage"] = problem.design.leverage
+    if objective.design:
+        columns["predictor"] = objective.design.predictor(theta[:, : objective.p])[0]
+        columns["leverage"] = objective.design.leverage
     return pd.DataFrame(columns, weights.index)
 
 
@@ -38,7 +38,7 @@ def outlying(rows: pd.DataFrame) -> np.ndarray:
     return (far | (rows["weight"] < _LOW_WEIGHT) | (rows["influence"] > 1)).to_numpy()
 
 
-def basis(fitted: Fitted, alpha: float) -> str:
+def source(fitted: Estimate, alpha: float) -> str:
     """Say which information the intervals come from."""
     if fitted.at_boundary:
         return (
@@ -48,17 +48,17 @@ def basis(fitted: Fitted, alpha: float) -> str:
     text = f"{100 * (1 - alpha):g}% intervals, from the {fitted.information} information"
     if fitted.groups is not None:
         text += f" for {fitted.groups.max() + 1:,} groups"
-    if np.isfinite(fitted.df).all():
-        ends = dict.fromkeys(f"{df:,.0f}" for df in (fitted.df.min(), fitted.df.max()))
+    if np.isfinite(fitted.df[0]).all():
+        ends = dict.fromkeys(f"{df:,.0f}" for df in (fitted.df[0].min(), fitted.df[0].max()))
         text += f", with {' to '.join(ends)} degrees of freedom"
     return text + "."
 
 
-def remarks(fitted: Fitted, weights: pd.Series, dropped: int) -> list[str]:
+def remarks(fitted: Estimate, weights: pd.Series, dropped: int) -> list[str]:
     """Sentences on what the fit did with the rows, and on what its residuals show."""
     notes = [
         f"Rows left out because of missing values: {dropped:,}." if dropped else None,
-        _low_weights(weights) if fitted.problem.loss.bounded else None,
+        _low_weights(weights) if fitted.objective.loss.bounded else None,
         _gamma(fitted),
         _covariate_weights(fitted),
         _dispersion(fitted),
@@ -78,8 +78,8 @@ def _low_weights(weights: pd.Series) -> str:
     return f"Weight below {_LOW_WEIGHT}: {listed}."
 
 
-def _gamma(fitted: Fitted) -> str | None:
-    ladder, choice = fitted.estimate.ladder, fitted.estimate.choice
+def _gamma(fitted: Estimate) -> str | None:
+    ladder, choice = fitted.ladder, fitted.choice
     if not (ladder and choice):
         return None
     if not fitted.by_default:
@@ -104,8 +104,8 @@ def _gamma(fitted: Fitted) -> str | None:
     )
 
 
-def _covariate_weights(fitted: Fitted) -> str | None:
-    ladder, choice = fitted.estimate.ladder, fitted.estimate.choice
+def _covariate_weights(fitted: Estimate) -> str | None:
+    ladder, choice = fitted.ladder, fitted.choice
     weights = ladder.scored(choice.alpha, choice.height).weights if ladder and choice else None
     if weights is None or not (count := int((weights < 0.9).sum())):
         return None
@@ -115,13 +115,13 @@ def _covariate_weights(fitted: Fitted) -> str | None:
     )
 
 
-def _dispersion(fitted: Fitted) -> str | None:
-    problem = fitted.problem
-    if (ratio := mean_ratio(problem, fitted.theta)[0]) < 1.005:
+def _dispersion(fitted: Estimate) -> str | None:
+    objective = fitted.objective
+    if (ratio := mean_ratio(objective, fitted.theta)[0]) < 1.005:
         return None
-    family = "beta-binomial" if problem.known else "negative binomial"
+    family = "beta-binomial" if objective.known else "negative binomial"
     # The Pearson statistic of a clean sample would seldom be this large.
-    spare = max(problem.n - max(problem.p, 1), 1)
+    spare = max(objective.n - max(objective.p, 1), 1)
     verb = "are over-dispersed. They are" if chdtrc(spare, ratio * spare) < 0.001 else "are"
     return (
         f"The counts {verb} fitted as {family}, with on average {ratio:,.2f} times the "
@@ -129,11 +129,11 @@ def _dispersion(fitted: Fitted) -> str | None:
     )
 
 
-def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
-    spreads, design = fitted.estimate.spreads, fitted.problem.design
+def _spreads(fitted: Estimate, labels: pd.Index) -> str | None:
+    spreads, design = fitted.spreads, fitted.objective.design
     if not (spreads and design):
         return None
-    spread = fitted.problem.fixed["relative_spread"][0]
+    spread = fitted.objective.fixed["relative_spread"][0]
     if not (wide := spread > 1.05).any():
         return None
     finding = "The residuals are larger in some levels, perhaps by chance,"
@@ -146,12 +146,11 @@ def _spreads(fitted: Fitted, labels: pd.Index) -> str | None:
     )
 
 
-def _rival(fitted: Fitted) -> str | None:
-    estimate = fitted.estimate
-    if not estimate.rival.found[0]:
+def _rival(fitted: Estimate) -> str | None:
+    if not fitted.rival.found[0]:
         return None
     if competes(fitted):
-        start = "high-breakdown start" if estimate.asked is None else "start that was given"
+        start = "high-breakdown start" if fitted.asked is None else "start that was given"
         return (
             "The score has a competing minimum, shown as the rival. The estimate is the minimum "
             f"that is reached from the {start}."
@@ -159,13 +158,17 @@ def _rival(fitted: Fitted) -> str | None:
     return "The score has a rival minimum, with under 2% of the mass about the two: see rivals."
 
 
-def competes(fitted: Fitted) -> bool:
+def competes(fitted: Estimate) -> bool:
     """Whether a rival minimum is about as good as the estimate, or better."""
-    return bool(fitted.estimate.rival_share[0] > REAL_SHARE)
+    return bool(fitted.rival_share[0] > REAL_SHARE)
 
 
-def _lone_rows(fitted: Fitted, weights: pd.Series) -> str | None:
-    design, labels, counts = fitted.problem.design, weights.index, weights.to_numpy() > _LOW_WEIGHT
+def _lone_rows(fitted: Estimate, weights: pd.Series) -> str | None:
+    design, labels, counts = (
+        fitted.objective.design,
+        weights.index,
+        weights.to_numpy() > _LOW_WEIGHT,
+    )
     if not design or not (alone := np.flatnonzero((design.leverage > 1 - 1e-8) & counts)).size:
         return None
     rows = ", ".join(map(_label, labels[alone[:8]])) + " and others" * (len(alone) > 8)

@@ -11,7 +11,7 @@ from scipy.special import chdtr, chdtrc, log_ndtr, stdtr
 
 from srlib.engine import residuals
 from srlib.engine.deletion import REMOTE
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate
 
 _LEVEL = 0.005
 _ANDERSON_DARLING = 1.159  # its 0.5% point for an estimated mean and variance (Stephens 1986)
@@ -21,24 +21,24 @@ _CAP = 3.0  # so that one wild row is not taken for a trend
 
 
 @np.errstate(all="ignore")
-def residual_notes(fitted: Fitted) -> list[str]:
+def residual_notes(fitted: Estimate) -> list[str]:
     """Check the spread, the shape and the order of the residuals that are not remote."""
-    problem, rows = fitted.problem, np.arange(fitted.problem.n)
-    if problem.model.dim:
+    objective, rows = fitted.objective, np.arange(fitted.objective.n)
+    if objective.model.dim:
         return []
     if len(rows) > _RUNS * _RUN:
         rows = (np.linspace(0, len(rows) - _RUN, _RUNS).astype(int)[:, None] + rows[:_RUN]).ravel()
     leverage = (
-        problem.design.leverage[rows] if problem.design else np.full(len(rows), 1 / problem.n)
+        objective.design.leverage[rows] if objective.design else np.full(len(rows), 1 / objective.n)
     )
-    z = residuals.randomised(problem.rows(rows), fitted.theta)
-    kept = (leverage < 0.99) & ((np.abs(z) < REMOTE) | (not problem.loss.bounded))
-    kept &= problem.weighted(np.ones((1, problem.n)))[0, rows] > 0.5
+    z = residuals.randomised(objective.rows(rows), fitted.theta)
+    kept = (leverage < 0.99) & ((np.abs(z) < REMOTE) | (not objective.loss.bounded))
+    kept &= objective.weighted(np.ones((1, objective.n)))[0, rows] > 0.5
     rows, z, spare = rows[kept], z[kept], (1 - leverage[kept]).sum()
     if spare < _FEWEST or not z.std() > 0:
         return []
     notes = [_dispersion(fitted, z, spare)]
-    if not problem.model.support.whole:
+    if not objective.model.support.discrete:
         z = z / np.sqrt(1 - leverage[kept])
     z = (z - z.mean()) / z.std()
     notes += [_unequal_spread(fitted, rows, z), _shape(z)]
@@ -46,9 +46,9 @@ def residual_notes(fitted: Fitted) -> list[str]:
     return [note for note in notes if note]
 
 
-def _dispersion(fitted: Fitted, z: np.ndarray, spare: float) -> str | None:
-    problem, total = fitted.problem, float(np.square(z - z.mean()).sum())
-    if len(problem.variables) > 1 or min(chdtr(spare, total), chdtrc(spare, total)) > _LEVEL / 2:
+def _dispersion(fitted: Estimate, z: np.ndarray, spare: float) -> str | None:
+    objective, total = fitted.objective, float(np.square(z - z.mean()).sum())
+    if len(objective.variables) > 1 or min(chdtr(spare, total), chdtrc(spare, total)) > _LEVEL / 2:
         return None
     return (
         f"The data are {'over' if total > spare else 'under'}-dispersed: the quantile residuals "
@@ -56,20 +56,20 @@ def _dispersion(fitted: Fitted, z: np.ndarray, spare: float) -> str | None:
     )
 
 
-def _unequal_spread(fitted: Fitted, rows: np.ndarray, z: np.ndarray) -> str | None:
+def _unequal_spread(fitted: Estimate, rows: np.ndarray, z: np.ndarray) -> str | None:
     """Correlate the residuals' size with each covariate, and with its distance from its median."""
-    problem = fitted.problem
-    if not (problem.design and problem.p):
+    objective = fitted.objective
+    if not (objective.design and objective.p):
         return None
-    design = problem.design.rows(rows)
+    design = objective.design.rows(rows)
     X = pd.DataFrame(design.columns(), columns=[repr(name) for name in design.names])
     X = (X / X.abs().max()).round(9)
     levels = X.columns[design.discrete]
     if X.shape[1] > 2:
-        X["the fitted value"] = design.predictor(fitted.theta[:, : problem.p])[0]
+        X["the fitted value"] = design.predictor(fitted.theta[:, : objective.p])[0]
     distances = (X - X.median()).abs().drop(columns=levels)
     X = X.join(distances.add_prefix("the distance of ").add_suffix(" from its median"))
-    if fitted.estimate.spreads:  # the levels' own spreads have been fitted, and reported
+    if fitted.spreads:  # the levels' own spreads have been fitted, and reported
         X = X.drop(columns=[*levels, *X.filter(like="the fitted value")])
     ranks, size = X.loc[:, X.nunique() > 1].rank(), np.minimum(np.abs(z), _CAP)
     if ranks.empty:

@@ -10,10 +10,9 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from srlib.bayes.calibration import CALIBRATIONS
-from srlib.bayes.priors import read_prior
 from srlib.engine import moments
-from srlib.engine.fitted import off_edges
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import off_edges
 from srlib.engine.solver import minimise
 from srlib.errors import (
     InferenceError,
@@ -26,9 +25,10 @@ from srlib.errors import (
     listing,
 )
 from srlib.models.model import Model
+from srlib.priors.prior import read_prior
 from srlib.reading.parameters import read_bounds
 from srlib.reading.specification import check_model
-from srlib.scores import Score
+from srlib.scores.base import Score
 from srlib.theory.setting import at_theta
 
 MAX_ROWS = 10**7  # n times replications
@@ -94,16 +94,16 @@ def expected_divergence(
     check_choice("calibration", calibration, [c for c in CALIBRATIONS if c != "bootstrap"])
     n = check_count("n", n, 2, MAX_ROWS // 100)
     pairs = check_count("replications", replications, 100, MAX_ROWS // n) // 2
-    problem, anchor, ends = _specified(model, score, bounds, fixed, n)
-    chart, generator = problem.chart, check_rng(rng)
+    objective, anchor, ends = _specified(model, score, bounds, fixed, n)
+    chart, generator = objective.chart, check_rng(rng)
     # Two samples in each cell of a grid: their difference measures the error.
     cells = (np.arange(pairs).repeat(2) + generator.random(2 * pairs)) / pairs
     truths = ends[0] + (ends[1] - ends[0]) * cells
-    samples = problem.simulate(chart.from_line(truths[:, None]), generator)
+    samples = objective.simulate(chart.from_line(truths[:, None]), generator)
     nodes, log_widths, log_kernel = _kernels(samples, truths, ends, calibration)
     terms = {}
     for label, prior in priors.items():
-        log_prior = _normalised(problem, anchor, prior, ends)
+        log_prior = _normalised(objective, anchor, prior, ends)
         heights = log_prior(nodes) + log_widths
         log_ratio = log_kernel - logsumexp(heights + log_kernel, axis=1, keepdims=True)
         mass, log_ratio = np.exp(heights + log_ratio), np.where(log_ratio > -np.inf, log_ratio, 0.0)
@@ -126,8 +126,8 @@ def _standard_error(terms: np.ndarray) -> np.ndarray:
 
 def _specified(
     model: Model, score: Score, bounds: Any, fixed: Any, n: int
-) -> tuple[Problem, np.ndarray, np.ndarray]:
-    """The problem, a central parameter value, and the bounds on the unconstrained scale."""
+) -> tuple[Objective, np.ndarray, np.ndarray]:
+    """The objective, a central parameter value, and the bounds on the unconstrained scale."""
     held = check_names("fixed", fixed, check_model(model).params)
     free = [name for name in model.params if name not in held]
     if len(free) != 1:
@@ -146,13 +146,13 @@ def _specified(
     return *at_theta(model, score, centre, fixed, None, n), ends
 
 
-def _normalised(problem: Problem, anchor: np.ndarray, prior: Any, ends: np.ndarray) -> Any:
+def _normalised(objective: Objective, anchor: np.ndarray, prior: Any, ends: np.ndarray) -> Any:
     """The prior's log density on the unconstrained scale, as a spline with mass 1."""
     from scipy.integrate import simpson
     from scipy.interpolate import CubicSpline
 
     knots = np.linspace(ends[0], ends[1], 257)[:, None]
-    heights = read_prior(problem, anchor, prior)(problem.chart.from_line(knots), knots)
+    heights = read_prior(objective, anchor, prior)(objective.chart.from_line(knots), knots)
     if not np.isfinite(heights).all():
         raise InferenceError("Each prior must be positive throughout the bounds. Narrow them.")
     heights -= heights.max()
@@ -161,7 +161,7 @@ def _normalised(problem: Problem, anchor: np.ndarray, prior: Any, ends: np.ndarr
 
 @np.errstate(all="ignore")
 def _kernels(
-    samples: Problem, truths: np.ndarray, ends: np.ndarray, calibration: str
+    samples: Objective, truths: np.ndarray, ends: np.ndarray, calibration: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each sample, nodes crowded about its estimate, their log weights and the log kernel."""
     chart, (domain,) = samples.chart, samples.chart.domains

@@ -46,11 +46,11 @@ class ExactPosterior(Summarised):
 
     @property
     def _names(self) -> list[str]:
-        return list(self._target.calibration.problem.names)
+        return list(self._target.calibration.objective.names)
 
     @property
     def _domain(self) -> Domain:
-        return self._target.calibration.problem.chart.domains[0]
+        return self._target.calibration.objective.chart.domains[0]
 
     def _height(self, point: np.ndarray) -> np.ndarray:
         return np.exp(_log_height(self._target, point) - self._log_scale)
@@ -219,7 +219,7 @@ def exact_posterior(
     kappa   1.96   2.74
     """
     fitted = fitted_of(fit)
-    names = fitted.problem.names
+    names = fitted.objective.names
     if len(names) > 1:
         raise InferenceError(
             f"Quadrature needs one free parameter, but this fit has {listing(names)}. Hold the "
@@ -238,13 +238,13 @@ def exact_posterior(
 
 
 def _log_height(target: Target, point: np.ndarray) -> np.ndarray:
-    flat = target.calibration.problem.from_named(point.reshape(-1, 1))
+    flat = target.calibration.objective.from_named(point.reshape(-1, 1))
     return target.at_point(flat).reshape(point.shape)
 
 
 def _with_tails(target: Target, seen: np.ndarray, stated: list[float]) -> Target:
     """Move out each end that the user did not set, if the density there falls to nothing."""
-    domain, box = target.calibration.problem.chart.domains[0], target.box.copy()
+    domain, box = target.calibration.objective.chart.domains[0], target.box.copy()
     if domain.period:
         return target
     centre, top = np.median(seen), _log_height(target, seen).max()

@@ -15,7 +15,7 @@ from srlib.errors import InferenceError, check_choice
 from srlib.models.model import Model
 from srlib.models.sphere import Directional
 from srlib.reading.specification import turned
-from srlib.scores import Score
+from srlib.scores.base import Score
 from srlib.theory.setting import at_theta, check_determined
 
 
@@ -97,14 +97,17 @@ def information(
     >>> round(float(G.loc["mu", "mu"]), 4)
     0.9406
     """
-    problem, point = at_theta(model, score, theta, fixed, design)
-    sandwich = moments.expected(problem, point)
-    check_determined(problem, sandwich)
-    forth = np.linalg.inv(problem.back)
-    matrices = [forth.T @ M[0] @ forth / problem.n for M in (sandwich.K, sandwich.J, sandwich.G)]
-    matrices.append(problem.back @ matrix_root(sandwich.K[0], sandwich.G[0]) @ forth)
-    K, J, G, C = (pd.DataFrame(M, problem.names, problem.names) for M in matrices)
+    objective, point = at_theta(model, score, theta, fixed, design)
+    sandwich = moments.expected(objective, point)
+    check_determined(objective, sandwich)
+    inverse_basis = np.linalg.inv(objective.basis)
+    matrices = [
+        inverse_basis.T @ M[0] @ inverse_basis / objective.n
+        for M in (sandwich.K, sandwich.J, sandwich.G)
+    ]
+    matrices.append(objective.basis @ matrix_root(sandwich.K[0], sandwich.G[0]) @ inverse_basis)
+    K, J, G, C = (pd.DataFrame(M, objective.names, objective.names) for M in matrices)
     if isinstance(model, Directional):
-        tangent = model.tangent(turned(model, theta, fixed)[2], problem.names)
+        tangent = model.tangent(turned(model, theta, fixed)[2], objective.names)
         K, J, G, C = (tangent @ M @ tangent.T for M in (K, J, G, C))
-    return Information(K, J, G, C, float(sandwich.weight[0]), problem.tuned_score)
+    return Information(K, J, G, C, float(sandwich.weight[0]), objective.tuned_score)

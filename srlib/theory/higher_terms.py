@@ -11,11 +11,11 @@ import pandas as pd
 
 from srlib.engine.linalg import transformed
 from srlib.errors import InferenceError, check_choice
-from srlib.inference.cumulants import INDICES, Cumulants
+from srlib.expansions.cumulants import INDICES, Cumulants
 from srlib.models.model import Model
 from srlib.reading.samples import read_sample
 from srlib.reading.specification import read_n
-from srlib.scores import Score
+from srlib.scores.base import Score
 from srlib.theory.setting import at_theta, check_determined
 
 _MAX_ENTRIES = 10**6
@@ -42,9 +42,9 @@ class HigherOrder:
     _theta: np.ndarray
 
     def __repr__(self) -> str:
-        problem = self._cumulants.problem
-        table = pd.DataFrame({name: self.root(name) for name in problem.names}).T
-        heading = f"{problem.tuned_score}, n = {problem.n}: E W = {self.mean_ratio:.6g}"
+        objective = self._cumulants.objective
+        table = pd.DataFrame({name: self.root(name) for name in objective.names}).T
+        heading = f"{objective.tuned_score}, n = {objective.n}: E W = {self.mean_ratio:.6g}"
         return f"{heading}\n{table.assign(bias=self.bias)}"
 
     def array(self, name: str) -> np.ndarray:
@@ -62,19 +62,19 @@ class HigherOrder:
         >>> terms.array("k111").round(6)
         array([[[-8.]]])
         """
-        problem, count = self._cumulants.problem, INDICES[check_choice("name", name, INDICES)]
-        if len(problem.names) ** count > _MAX_ENTRIES:
+        objective, count = self._cumulants.objective, INDICES[check_choice("name", name, INDICES)]
+        if len(objective.names) ** count > _MAX_ENTRIES:
             raise InferenceError(
                 f"{name} would have over {_MAX_ENTRIES:,} entries. Use bias, R, root() and "
                 "expand(), which never form it."
             )
-        return transformed(self._cumulants.whole(name)[0], np.linalg.inv(problem.back))
+        return transformed(self._cumulants.array(name)[0], np.linalg.inv(objective.basis))
 
     @property
     def bias(self) -> pd.Series:
         """The bias of the estimator to order 1/n, equation (19)."""
-        problem = self._cumulants.problem
-        return pd.Series(problem.back @ self._cumulants.bias[0], problem.names, name="bias")
+        objective = self._cumulants.objective
+        return pd.Series(objective.basis @ self._cumulants.bias[0], objective.names, name="bias")
 
     @property
     def R(self) -> float:
@@ -100,9 +100,9 @@ class HigherOrder:
         >>> terms.root("rate")[["m", "v"]].round(4).to_dict()
         {'m': 0.1667, 'v': 0.0139}
         """
-        problem = self._cumulants.problem
-        j = problem.names.index(check_choice("interest", interest, problem.names))
-        terms = self._cumulants.root(problem.back[[j]])
+        objective = self._cumulants.objective
+        j = objective.names.index(check_choice("interest", interest, objective.names))
+        terms = self._cumulants.root(objective.basis[[j]])
         found = {**terms._asdict(), "R": terms.v + terms.m**2, "rho3": terms.rho3}
         return pd.Series({name: float(value[0]) for name, value in found.items()}, name=interest)
 
@@ -121,16 +121,16 @@ class HigherOrder:
         >>> terms.expand([0.5, 1, 1, 2])["ratio"].round(5).tolist()
         [0.0625, -0.00521, 0.00049]
         """
-        cumulants, problem = self._cumulants, self._cumulants.problem
-        rows = read_sample(problem.family, x, {})[0]
-        if len(rows) != problem.n:
-            raise InferenceError(f"x needs {problem.n} complete rows, not {len(rows)}.")
-        observed = replace(problem, x=rows[None]).row_derivatives(self._theta, 3)
-        m, A = len(problem.variables), cumulants.sandwich.A[0]
+        cumulants, objective = self._cumulants, self._cumulants.objective
+        rows = read_sample(objective.family, x, {})[0]
+        if len(rows) != objective.n:
+            raise InferenceError(f"x needs {objective.n} complete rows, not {len(rows)}.")
+        observed = replace(objective, x=rows[None]).row_derivatives(self._theta, 3)
+        m, A = len(objective.variables), cumulants.sandwich.A[0]
 
         def by_row(order: int) -> np.ndarray:
             entries = [observed[tuple(sorted(index))] for index in np.ndindex((m,) * order)]
-            stacked = np.stack([np.broadcast_to(e, (1, problem.n))[0] for e in entries], axis=1)
+            stacked = np.stack([np.broadcast_to(e, (1, objective.n))[0] for e in entries], axis=1)
             return -stacked.reshape(-1, *(m,) * order)
 
         def apply(array: np.ndarray, *vectors: np.ndarray) -> np.ndarray:
@@ -149,12 +149,12 @@ class HigherOrder:
         ratio = [s @ z, z @ (Hz + N / 3), g @ A @ g + z @ (H3zz / 3 + n4zzz / 12)]
         third = 27 * apply(H, A @ Hz) + apply(n3, z, A @ (8 * N + 30 * Hz)) + 12 * H3zz + 3 * n4zzz
         terms = pd.RangeIndex(1, 4, name="term")
-        estimate = np.array([z, A @ g, A @ last]) @ problem.back.T
-        root = np.array([s, Hz / 2 + N / 6, third / 72]) @ np.linalg.inv(problem.back)
+        estimate = np.array([z, A @ g, A @ last]) @ objective.basis.T
+        root = np.array([s, Hz / 2 + N / 6, third / 72]) @ np.linalg.inv(objective.basis)
         return {
-            "estimate": pd.DataFrame(estimate, terms, problem.names),
+            "estimate": pd.DataFrame(estimate, terms, objective.names),
             "ratio": pd.Series(ratio, terms),
-            "root": pd.DataFrame(root, terms, problem.names),
+            "root": pd.DataFrame(root, terms, objective.names),
         }
 
 
@@ -181,8 +181,8 @@ def higher_order(
     >>> round(sr.higher_order(model, score, {"rate": 3}, n=10).mean_ratio, 6)
     1.016667
     """
-    problem, point = at_theta(model, score, theta, fixed, design, read_n(n, design))
+    objective, point = at_theta(model, score, theta, fixed, design, read_n(n, design))
     with np.errstate(all="ignore"):
-        cumulants = Cumulants(problem, point)
-    check_determined(problem, cumulants.sandwich)
+        cumulants = Cumulants(objective, point)
+    check_determined(objective, cumulants.sandwich)
     return HigherOrder(cumulants, point)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.bayes.chi_square import SINGULAR, curl_of, gradient_field, maximisers_at, term_a
-from srlib.bayes.priors import read_prior
 from srlib.engine import moments
 from srlib.errors import InferenceError
 from srlib.models.model import Model
+from srlib.priors.chi_square import SINGULAR, curl_of, gradient_field, maximisers_at, term_a
+from srlib.priors.prior import read_prior
 from srlib.reading.parameters import read_arrays, stacked
 from srlib.reading.specification import check_model
 from srlib.reading.tables import as_table
-from srlib.scores import Score
+from srlib.scores.base import Score
 from srlib.theory.setting import at_theta
 
 
@@ -49,10 +49,10 @@ def log_prior(
     columns = [] if design is None else [str(name) for name in as_table("design", design).columns]
     given = read_arrays(theta, [*columns, *check_model(model).params])
     anchor = {name: np.median(v) for name, v in given.items()} if anchor is None else anchor
-    problem, centre = at_theta(model, score, anchor, fixed, design)
-    named = stacked(given, problem.names)
-    points = np.vstack([centre, problem.from_named(named.reshape(-1, len(problem.names)))])
-    heights = read_prior(problem, centre, prior).in_parameters(problem, points)
+    objective, centre = at_theta(model, score, anchor, fixed, design)
+    named = stacked(given, objective.names)
+    points = np.vstack([centre, objective.from_named(named.reshape(-1, len(objective.names)))])
+    heights = read_prior(objective, centre, prior).in_parameters(objective, points)
     if not np.isfinite(heights[0]):
         raise InferenceError("The prior is zero or undefined at the anchor. Give another anchor=.")
     return (heights[1:] - heights[0]).reshape(named.shape[:-1])[()]
@@ -115,21 +115,21 @@ def chi2_gradient(
     >>> round(float(found.gradient["sigma"]), 6)
     -3.5
     """
-    problem, point = at_theta(model, score, theta, fixed, design)
-    names, forth = problem.names, np.linalg.inv(problem.back)
+    objective, point = at_theta(model, score, theta, fixed, design)
+    names, inverse_basis = objective.names, np.linalg.inv(objective.basis)
     a, gradient = (
-        term_a(problem, point, moments.expected(problem, point)),
-        gradient_field(problem, point),
+        term_a(objective, point, moments.expected(objective, point)),
+        gradient_field(objective, point),
     )
     if not np.isfinite(gradient).all():
         raise InferenceError(SINGULAR)
     maximisers = None
     if len(names) == 1 and design is None:
-        values = [gradient.item(), *maximisers_at(problem, point, a.item())]
+        values = [gradient.item(), *maximisers_at(objective, point, a.item())]
         maximisers = pd.Series(values, ["(14)", "(22)", "(11)"])
     return ChiSquareGradient(
-        pd.Series(a[0] @ forth, names, name="a"),
-        pd.Series(gradient[0] @ forth, names, name="gradient"),
-        pd.DataFrame(forth.T @ curl_of(problem, point)[0] @ forth, names, names),
+        pd.Series(a[0] @ inverse_basis, names, name="a"),
+        pd.Series(gradient[0] @ inverse_basis, names, name="gradient"),
+        pd.DataFrame(inverse_basis.T @ curl_of(objective, point)[0] @ inverse_basis, names, names),
         maximisers,
     )

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from srlib.bayes.calibration import Calibration, calibrate
-from srlib.bayes.objective import row_maps
-from srlib.bayes.priors import Prior, build_prior
-from srlib.engine.fitted import Fitted
 from srlib.engine.linalg import inverse, log_determinant, transformed
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_count
 from srlib.models.domains import Chart
+from srlib.priors.godambe import row_maps
+from srlib.priors.prior import Prior, build_prior
 from srlib.reading.parameters import read_array, read_arrays, stacked
 from srlib.results.fit import Fit
 from srlib.theory.setting import fitted_of
@@ -57,16 +57,16 @@ class Expansion:
         return f"Expansion about the normal limit\n{table}\n{self.T.to_frame().T}"
 
     @property
-    def _problem(self) -> Problem:
-        return self._calibration.problem
+    def _objective(self) -> Objective:
+        return self._calibration.objective
 
     def _labelled(self, matrix: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(matrix, self._problem.names, self._problem.names, copy=True)
+        return pd.DataFrame(matrix, self._objective.names, self._objective.names, copy=True)
 
     @property
     def estimate(self) -> pd.Series:
         """The centre θ̃, in the calibration's coordinates."""
-        return pd.Series(self._problem.back @ self._calibration.mode, self._problem.names)
+        return pd.Series(self._objective.basis @ self._calibration.mode, self._objective.names)
 
     @property
     def C(self) -> pd.DataFrame:
@@ -81,7 +81,7 @@ class Expansion:
     @property
     def covariance(self) -> pd.DataFrame:
         """H⁻¹ / n, the variance of the normal limit."""
-        return self._labelled(self._h / self._problem.n)
+        return self._labelled(self._h / self._objective.n)
 
     @cached_property
     def _h(self) -> np.ndarray:
@@ -172,12 +172,16 @@ class Expansion:
         >>> [round(float(series.pdf(0.5, order)), 4) for order in (0, 2)]
         [1.382, 1.3436]
         """
-        order, names, n = check_count("order", order, 0, 2), self._problem.names, self._problem.n
+        order, names, n = (
+            check_count("order", order, 0, 2),
+            self._objective.names,
+            self._objective.n,
+        )
         if len(names) == 1 and not isinstance(theta, Mapping | pd.DataFrame):
             theta = {names[0]: theta}
         named, chart = stacked(read_arrays(theta, names), names), self._calibration.coordinates
         centre = self.estimate.to_numpy()
-        point = chart.to_line(self._problem.chart.wrap(named.reshape(-1, len(names)), centre))
+        point = chart.to_line(self._objective.chart.wrap(named.reshape(-1, len(names)), centre))
         inside = np.isfinite(point).all(axis=1)
         w = np.sqrt(n) * np.where(inside[:, None], point - centre, 0.0)
         log_normal = (log_determinant(n * self._H / (2 * np.pi)) - _form(self._H, w)) / 2
@@ -211,20 +215,20 @@ def expansion(
     [0.369, 0.369]
     """
     fitted = fitted_of(fit)
-    problem = fitted.problem
+    objective = fitted.objective
     fitted.require_interior("the normal limit and its expansion")
-    if len(problem.names) > MAX_PARAMETERS:
+    if len(objective.names) > MAX_PARAMETERS:
         raise InferenceError(
-            f"The expansion takes at most {MAX_PARAMETERS} parameters, not {len(problem.names)}. "
+            f"The expansion takes at most {MAX_PARAMETERS} parameters, not {len(objective.names)}. "
             "Use posterior(), or hold some with fixed=."
         )
     if calibration == "bootstrap":
         raise InferenceError('The expansion does not simulate. Use calibration="normalised".')
     kernel = calibrate(fitted, calibration, root, coordinates)
-    along = kernel.C @ np.linalg.inv(problem.back)
+    along = kernel.C @ np.linalg.inv(objective.basis)
     H, third, fourth = (
-        kernel.weight / problem.n * transformed(tensor, along)
-        for tensor in _score_derivatives(problem, kernel.coordinates, fitted.theta)
+        kernel.weight / objective.n * transformed(tensor, along)
+        for tensor in _score_derivatives(objective, kernel.coordinates, fitted.theta)
     )
     first, second = _prior_derivatives(fitted, kernel, build_prior(fitted, prior))
     return Expansion(kernel, H, (first, second, third, fourth))
@@ -255,16 +259,16 @@ def _bell(chart: Chart, theta: np.ndarray) -> np.ndarray:
     return bell.transpose(2, 0, 1)
 
 
-def _score_derivatives(problem: Problem, chart: Chart, theta: np.ndarray) -> list[np.ndarray]:
+def _score_derivatives(objective: Objective, chart: Chart, theta: np.ndarray) -> list[np.ndarray]:
     """The total score's derivatives of orders 2 to 4, in the coordinates of ``chart``."""
-    k, m = len(problem.names), len(problem.variables)
-    bell = _bell(chart, theta[0])[[place.start or 0 for place in problem.places]]
-    if problem.design:
+    k, m = len(objective.names), len(objective.variables)
+    bell = _bell(chart, theta[0])[[place.start or 0 for place in objective.slices]]
+    if objective.design:
         bell[0] = np.eye(5)
     totals = [np.zeros((k,) * order) for order in (2, 3, 4)]
     height = max(2**20 // k**2, 1)
-    for top in range(0, problem.n, height):
-        part = problem.rows(slice(top, top + height))
+    for top in range(0, objective.n, height):
+        part = objective.rows(slice(top, top + height))
         rows, maps = part.row_derivatives(theta, 4), row_maps(part)
         for total in totals:
             for index in product(range(m), repeat=total.ndim):
@@ -274,30 +278,30 @@ def _score_derivatives(problem: Problem, chart: Chart, theta: np.ndarray) -> lis
                     for have, value in rows.items()
                     if have
                 )
-                places = tuple(problem.places[a] for a in index)
+                slices = tuple(objective.slices[a] for a in index)
                 sides = [np.broadcast_to(local, (1, part.n)).T, np.ones((part.n, 1))]
-                for position, (a, place) in enumerate(zip(index, places, strict=True)):
+                for position, (a, place) in enumerate(zip(index, slices, strict=True)):
                     side = 2 * position // total.ndim
                     outer = sides[side][:, :, None] * maps[:, None, a, place]
                     sides[side] = outer.reshape(part.n, -1)
-                total[places] += (sides[0].T @ sides[1]).reshape(total[places].shape)
+                total[slices] += (sides[0].T @ sides[1]).reshape(total[slices].shape)
     return totals
 
 
 @np.errstate(all="ignore")
 def _prior_derivatives(
-    fitted: Fitted, kernel: Calibration, prior: Prior
+    fitted: Estimate, kernel: Calibration, prior: Prior
 ) -> tuple[np.ndarray, np.ndarray]:
     """π'/π and π''/π for the user's parameters in the calibration's coordinates."""
-    problem, chart, k = fitted.problem, kernel.coordinates, len(fitted.named)
-    errors, own = fitted.errors, problem.chart
-    room = np.minimum(fitted.named - own.low, own.high - fitted.named)
+    objective, chart, k = fitted.objective, kernel.coordinates, len(fitted.objective.names)
+    errors, own = fitted.errors[0], objective.chart
+    room = np.minimum(fitted.named[0] - own.low, own.high - fitted.named[0])
     unit = 0.02 * np.minimum(errors, room) / chart.slope(kernel.mode)
 
     def differences(step: np.ndarray) -> np.ndarray:
         def height(gap: np.ndarray) -> np.ndarray:
-            point = kernel.mode + problem.from_named(gap.reshape(-1, k))
-            value = prior.in_parameters(problem, chart.from_line(point))
+            point = kernel.mode + objective.from_named(gap.reshape(-1, k))
+            value = prior.in_parameters(objective, chart.from_line(point))
             return (value + np.log(chart.slope(point)).sum(axis=1)).reshape(gap.shape[:-1])
 
         moves = np.diag(step)

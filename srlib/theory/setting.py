@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from srlib.engine import efficiency, moments
-from srlib.engine.fitted import Fitted
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 from srlib.reading.specification import specify_at
 from srlib.results.fit import Fit
-from srlib.scores import check_score
+from srlib.scores.base import check_score
 
 
-def fitted_of(fit: Any) -> Fitted:
+def fitted_of(fit: Any) -> Estimate:
     """The engine's record behind a `Fit`."""
     if not isinstance(fit, Fit):
         raise InferenceError(
             f"fit must be the result of fit() or regress(), not this {type(fit).__name__}."
         )
     fitted = fit._fitted
-    if tuple(fit.params.index) != fitted.problem.names:
+    if tuple(fit.params.index) != fitted.objective.names:
         raise InferenceError(
             "The components of a unit vector have no joint density. Hold the direction with "
             "fixed=, or use posterior()."
@@ -32,18 +32,18 @@ def fitted_of(fit: Any) -> Fitted:
 
 def at_theta(
     model: Any, score: Any, theta: Any, fixed: Any, design: Any, n: int = 1
-) -> tuple[Problem, np.ndarray]:
-    """A problem without data, with its gamma set at ``theta``; and ``theta`` in its basis."""
-    problem, point = specify_at(model, check_score(score), theta, fixed, design, n)
-    problem = efficiency.tuned(problem, point)
-    moments.check_defined(problem, point)
-    return problem, point
+) -> tuple[Objective, np.ndarray]:
+    """An objective without data, with its gamma set at ``theta``; and ``theta`` in its basis."""
+    objective, point = specify_at(model, check_score(score), theta, fixed, design, n)
+    objective = efficiency.tuned(objective, point)
+    moments.check_defined(objective, point)
+    return objective, point
 
 
-def check_determined(problem: Problem, sandwich: moments.Sandwich) -> None:
+def check_determined(objective: Objective, sandwich: moments.Sandwich) -> None:
     """Refuse a score whose information is singular."""
     if not np.isfinite(sandwich.V + sandwich.G).all():
         raise InferenceError(
-            f"{problem.score} does not determine every parameter of {problem.model.name} at this "
-            "theta. Hold one with fixed=, or use another score."
+            f"{objective.score} does not determine every parameter of {objective.model.name} at "
+            "this theta. Hold one with fixed=, or use another score."
         )

@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import moments
-from srlib.engine.fitted import Fitted
 from srlib.engine.loss import total
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 
 MAX_PARAMETERS = 150  # R needs arrays of this number cubed
@@ -77,34 +77,34 @@ def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class Cumulants:
     """The arrays at ``theta`` (batch, k). ``order`` 3 gives all but R and v, and is cheaper."""
 
-    def __init__(self, problem: Problem, theta: np.ndarray, order: int = 4) -> None:
-        self.problem, m = problem, len(problem.variables)
-        arrays = moments.expect(problem, theta, order, _summarise)
+    def __init__(self, objective: Objective, theta: np.ndarray, order: int = 4) -> None:
+        self.objective, m = objective, len(objective.variables)
+        arrays = moments.expect(objective, theta, order, _summarise)
         self.local = {
-            name: problem.weighted(
+            name: objective.weighted(
                 array.reshape(*array.shape[:2], *(m,) * INDICES[name]), _FACTORS[name]
             )
             for name, array in zip(INDICES, arrays, strict=False)
         }
-        self.sandwich = moments.Sandwich(*(self.whole(name) for name in "KJ"))
+        self.sandwich = moments.Sandwich(*(self.array(name) for name in "KJ"))
 
     def at_rows(self, vector: np.ndarray) -> np.ndarray:
         """What a change (batch, k) does to each row's own parameters, (batch, m, rows)."""
-        problem, p = self.problem, self.problem.p
-        if not problem.design:
+        objective, p = self.objective, self.objective.p
+        if not objective.design:
             return vector[..., None]
-        result = np.empty((len(vector), len(problem.variables), problem.n))
-        result[:, 0], result[:, 1:] = vector[:, :p] @ problem.design.matrix.T, vector[:, p:, None]
+        result = np.empty((len(vector), len(objective.variables), objective.n))
+        result[:, 0], result[:, 1:] = vector[:, :p] @ objective.design.matrix.T, vector[:, p:, None]
         return result
 
     def _matrix_at_rows(self, matrix: np.ndarray) -> np.ndarray:
         """The same for a symmetric matrix, (batch, m * m, rows)."""
-        problem, p, m = self.problem, self.problem.p, len(self.problem.variables)
-        if not problem.design:
+        objective, p, m = self.objective, self.objective.p, len(self.objective.variables)
+        if not objective.design:
             return matrix.reshape(len(matrix), -1, 1)
-        Z, result = problem.design.matrix, np.empty((len(matrix), m, m, problem.n))
+        Z, result = objective.design.matrix, np.empty((len(matrix), m, m, objective.n))
         half = (matrix[:, :, :p].reshape(len(matrix) * matrix.shape[1], p) @ Z.T).reshape(
-            len(matrix), -1, problem.n
+            len(matrix), -1, objective.n
         )
         result[:, 0, 0] = np.einsum("bjn,nj->bn", half[:, :p], Z)
         result[:, 0, 1:] = result[:, 1:, 0] = half[:, p:]
@@ -113,34 +113,34 @@ class Cumulants:
 
     def sum_rows(self, vectors: np.ndarray) -> np.ndarray:
         """Add each row's gradient in its own parameters (batch, m, rows) into one, (batch, k)."""
-        sums, design = total(vectors, self.problem.n), self.problem.design
+        sums, design = total(vectors, self.objective.n), self.objective.design
         return np.c_[design.sum(vectors[:, 0]), sums[:, 1:]] if design else sums
 
     def _contract(self, local: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Sum over rows of an array contracted with ``first`` and then with ``second``."""
         local = local.reshape(*local.shape[:2], first.shape[1], second.shape[1])
         if local.shape[1] == 1:
-            repeats = self.problem.n if first.shape[-1] == 1 else 1
+            repeats = self.objective.n if first.shape[-1] == 1 else 1
             return repeats * dot(local, first @ second.swapaxes(1, 2))
         return np.einsum("...nab,...an,...bn->...n", local, first, second).sum(axis=-1)
 
-    def whole(self, name: str) -> np.ndarray:
+    def array(self, name: str) -> np.ndarray:
         """One array of the total score over all k parameters, (batch, k, ..., k)."""
-        problem, local, count = self.problem, self.local[name], INDICES[name]
-        result = np.empty((len(local), *(len(problem.names),) * count))
+        objective, local, count = self.objective, self.local[name], INDICES[name]
+        result = np.empty((len(local), *(len(objective.names),) * count))
         entries = np.moveaxis(local, (0, 1), (-2, -1))
-        for index in product(range(len(problem.variables)), repeat=count):
-            block = result[(slice(None), *(problem.places[a] for a in index))]
-            coefficients = index.count(0) if problem.design else 0
+        for index in product(range(len(objective.variables)), repeat=count):
+            block = result[(slice(None), *(objective.slices[a] for a in index))]
+            coefficients = index.count(0) if objective.design else 0
             block[:] = self._moment(entries[index], coefficients).reshape(block.shape)
         return result
 
     def _moment(self, weights: np.ndarray, degree: int) -> np.ndarray:
         """The weighted sum over rows of products of ``degree`` columns of the design."""
-        design = self.problem.design
+        design = self.objective.design
         if degree == 0 or design is None:
-            return total(weights, self.problem.n)
-        if degree <= 2 or not self.problem.p:
+            return total(weights, self.objective.n)
+        if degree <= 2 or not self.objective.p:
             return design.sum(weights) if degree == 1 else design.gram(weights)
         if weights.shape[-1] == 1 and degree == 3:
             return weights * design.third_moments
@@ -175,12 +175,12 @@ class Cumulants:
 
     @cached_property
     def _three_index(self) -> list[np.ndarray]:
-        if (k := len(self.problem.names)) > MAX_PARAMETERS:
+        if (k := len(self.objective.names)) > MAX_PARAMETERS:
             raise InferenceError(
                 f"The variance correction takes at most {MAX_PARAMETERS} parameters, not {k}. Use "
                 'method="adjusted" or "bootstrap".'
             )
-        return [self.whole(name) for name in ("k21", "n3", "k111")]
+        return [self.array(name) for name in ("k21", "n3", "k111")]
 
     def excess(self, A: np.ndarray) -> np.ndarray:
         """R of (24) to (26), for the fit whose inverse sensitivity is ``A``: E W = tr(AJ) + R."""
@@ -235,7 +235,7 @@ class Cumulants:
 
 
 @np.errstate(all="ignore")
-def bias_of(fitted: Fitted) -> np.ndarray:
+def bias_of(fitted: Estimate) -> np.ndarray:
     """The first-order bias of the user's parameters under the fitted model."""
     fitted.require_interior("bias corrections")
-    return fitted.problem.back @ Cumulants(fitted.problem, fitted.theta, order=3).bias[0]
+    return fitted.objective.basis @ Cumulants(fitted.objective, fitted.theta, order=3).bias[0]

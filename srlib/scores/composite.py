@@ -13,7 +13,7 @@ import sympy as sp
 
 from srlib.errors import InferenceError
 from srlib.models.model import Model
-from srlib.scores import GAMMA, LogScore, Score, Term, Wrapper, check_score, margin_of
+from srlib.scores.base import GAMMA, LogScore, Score, Term, Wrapper, check_score, margin_of
 
 
 def _columns(given: Any) -> tuple[int, ...]:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from srlib.bayes.objective import Function, Piece, in_chunks, natural_units, varying, with_rest_at
 from srlib.engine import moments
 from srlib.engine.linalg import log_determinant
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
 from srlib.errors import InferenceError, check_choice, listing
+from srlib.priors.godambe import Function, Piece, in_chunks, natural_units, varying, with_rest_at
 from srlib.reading.parameters import read_bounds
 
 _GRID = {1: 129, 2: 49, 3: 15, 4: 7}  # points on each axis, by the number of axes
@@ -66,52 +66,54 @@ class Sequential:
     def __str__(self) -> str:
         return f"sequential ({'; '.join(', '.join(group) for group in self.order)})"
 
-    def supports(self, problem: Problem) -> dict[str, tuple[float, float]]:
+    def supports(self, objective: Objective) -> dict[str, tuple[float, float]]:
         """The bounds, checked against the names of the parameters."""
-        return read_bounds(self.bounds, problem.names)
+        return read_bounds(self.bounds, objective.names)
 
-    def pieces(self, problem: Problem, anchor: np.ndarray) -> list[Piece]:
+    def pieces(self, objective: Objective, anchor: np.ndarray) -> list[Piece]:
         """The prior's factors."""
-        names, free = problem.names, varying(problem)
+        names, free = objective.names, varying(objective)
         groups = [
             [names.index(check_choice("A name in order", name, names)) for name in group]
             for group in self.order
         ]
         groups.append(sorted(set(range(len(names))).difference(*groups)))
         heights = [
-            (block, _half_log_h(problem, [j for g in groups[:i] for j in g], group))
+            (block, _half_log_h(objective, [j for g in groups[:i] for j in g], group))
             for i, group in enumerate(groups)
             if (block := [j for j in group if j in free])
         ]
-        if all(_separates(problem, anchor, *height) for height in heights):
-            return [with_rest_at(problem, anchor, *height) for height in heights]
-        return [_on_grid(problem, anchor, heights, self.supports(problem))]
+        if all(_separates(objective, anchor, *height) for height in heights):
+            return [with_rest_at(objective, anchor, *height) for height in heights]
+        return [_on_grid(objective, anchor, heights, self.supports(objective))]
 
 
-def _half_log_h(problem: Problem, earlier: list[int], group: list[int]) -> Function:
+def _half_log_h(objective: Objective, earlier: list[int], group: list[int]) -> Function:
     def at(theta: np.ndarray) -> np.ndarray:
-        V = problem.back @ moments.expected(problem, theta).V @ problem.back.T
+        V = objective.basis @ moments.expected(objective, theta).V @ objective.basis.T
         before, after = (log_determinant(V[:, js][:, :, js]) for js in (earlier, earlier + group))
         return (before - after) / 2
 
-    return lambda theta: in_chunks(problem, at, theta)
+    return lambda theta: in_chunks(objective, at, theta)
 
 
-def _separates(problem: Problem, anchor: np.ndarray, block: list[int], height: Function) -> bool:
+def _separates(
+    objective: Objective, anchor: np.ndarray, block: list[int], height: Function
+) -> bool:
     """Whether ``height`` is a function of ``block`` plus a function of the rest."""
-    chart, k = problem.chart, len(problem.names)
-    units = natural_units(problem, anchor, moments.expected(problem, anchor).V)
+    chart, k = objective.chart, len(objective.names)
+    units = natural_units(objective, anchor, moments.expected(objective, anchor).V)
     steps = np.sin(np.outer([1, 2, 3, 4], np.arange(k) + 1.0) ** 2) / np.sqrt(k)
     theta = chart.from_line(chart.to_line(anchor) + steps * units)
     rest = [j for j in range(k) if j not in block]
     parts = sum(
-        with_rest_at(problem, anchor, js, height).log_density(theta) for js in (block, rest)
+        with_rest_at(objective, anchor, js, height).log_density(theta) for js in (block, rest)
     )
     return not (np.abs(height(theta) + height(anchor) - parts) > 1e-6).any()
 
 
 def _on_grid(
-    problem: Problem,
+    objective: Objective,
     anchor: np.ndarray,
     heights: list[tuple[list[int], Function]],
     bounds: dict[str, tuple[float, float]],
@@ -121,9 +123,11 @@ def _on_grid(
     from scipy.interpolate import RegularGridInterpolator
     from scipy.sparse.linalg import spsolve
 
-    chart, free = problem.chart, varying(problem)
-    names = [problem.names[j] for j in free]
-    ends = [chart.domains[j].to_line(np.array(bounds.get(problem.names[j], np.nan))) for j in free]
+    chart, free = objective.chart, varying(objective)
+    names = [objective.names[j] for j in free]
+    ends = [
+        chart.domains[j].to_line(np.array(bounds.get(objective.names[j], np.nan))) for j in free
+    ]
     if len(free) not in _GRID or not all(np.isfinite(pair).all() for pair in ends):
         raise InferenceError(
             f"In this order the sequential prior depends on the ranges of {listing(names)}. Give "
@@ -132,9 +136,9 @@ def _on_grid(
         )
     count = _GRID[len(free)]
     axes = [np.linspace(low, high, count) for low, high in ends]
-    point = np.tile(chart.to_line(anchor) @ problem.back.T, (count ** len(free), 1))
+    point = np.tile(chart.to_line(anchor) @ objective.basis.T, (count ** len(free), 1))
     point[:, free] = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(len(point), -1)
-    theta, shape = chart.from_line(problem.from_named(point)), (count,) * len(free)
+    theta, shape = chart.from_line(objective.from_named(point)), (count,) * len(free)
     cell = np.log(simpson(np.eye(count)))
     cells = [
         (cell + np.log(chart.domains[j].slope(axis))).reshape(-1, *[1] * (len(free) - 1 - a))
@@ -155,4 +159,4 @@ def _on_grid(
     table = RegularGridInterpolator(
         axes, log_prior, "cubic", bounds_error=False, fill_value=None, solver=spsolve
     )
-    return Piece(free, lambda theta: table((chart.to_line(theta) @ problem.back.T)[:, free]))
+    return Piece(free, lambda theta: table((chart.to_line(theta) @ objective.basis.T)[:, free]))

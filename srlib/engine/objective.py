@@ -20,7 +20,7 @@ from srlib.engine.loss import Loss, loss_of, total
 from srlib.models import quadrature
 from srlib.models.domains import REAL, Chart, Domain
 from srlib.models.model import Model, Values
-from srlib.scores import GAMMA, Score
+from srlib.scores.base import GAMMA, Score
 
 CHUNK = 2**14  # values in each temporary array, so that a kernel's work stays in the cache
 
@@ -35,7 +35,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class Objective:
     """A family, a score, and samples ``x`` of shape (batch, n) or (batch, n, dim).
 
     A batch of one sample, or one ``gamma``, serves any batch of parameters. ``known`` holds the
@@ -71,7 +71,7 @@ class Problem:
     @property
     def is_binary(self) -> bool:
         """Whether every row is one trial."""
-        return self.model.support.whole and self.known.get("trials", np.zeros(1)).max() == 1
+        return self.model.support.discrete and self.known.get("trials", np.zeros(1)).max() == 1
 
     @property
     def p(self) -> int:
@@ -109,6 +109,11 @@ class Problem:
         return (self.design.names if self.design else ()) + self.others
 
     @cached_property
+    def shifts(self) -> np.ndarray:
+        """Which of the free parameters (k,) only shift the rows' distributions."""
+        return np.array([*self.driven * self.p, *self.others]) == self.model.location
+
+    @cached_property
     def chart(self) -> Chart:
         """The domains of the free parameters."""
         return Chart((REAL,) * self.p + tuple(self.family.params[name] for name in self.others))
@@ -119,28 +124,32 @@ class Problem:
         return dict(zip(self.names, self.chart.domains, strict=True))
 
     @cached_property
-    def back(self) -> np.ndarray:
+    def basis(self) -> np.ndarray:
         """The matrix that takes the engine's parameters to the user's."""
-        back = np.eye(len(self.names))
+        basis = np.eye(len(self.names))
         if self.design:
-            back[: self.p, : self.p] = self.design.back
-        return back
+            basis[: self.p, : self.p] = self.design.basis
+        return basis
 
     @property
     def tuned_score(self) -> Score:
         """The score with the first sample's gamma."""
         return self.score.with_gamma(float(self.gamma[0])) if self.score.efficiency else self.score
 
+    def to_named(self, theta: np.ndarray) -> np.ndarray:
+        """Take the engine's parameters (..., k) to the user's."""
+        return theta @ self.basis.T
+
     def from_named(self, theta: np.ndarray) -> np.ndarray:
         """Take the user's parameters (..., k) to the engine's."""
-        return theta @ np.linalg.inv(self.back).T
+        return theta @ np.linalg.inv(self.basis).T
 
-    def scored_by(self, score: Score, gamma: np.ndarray | None = None) -> Problem:
+    def scored_by(self, score: Score, gamma: np.ndarray | None = None) -> Objective:
         """The same samples under another score."""
         gamma = np.full(1, score.gamma or np.nan) if gamma is None else gamma
         return replace(self, score=score, gamma=gamma)
 
-    def take(self, batch: slice | np.ndarray) -> Problem:
+    def take(self, batch: slice | np.ndarray) -> Objective:
         """Some samples of the batch."""
         if self.size == 1:
             return self
@@ -155,7 +164,7 @@ class Problem:
             vars(taken)["_condensed"] = self._condensed.take(batch)
         return taken
 
-    def rows(self, rows: slice | np.ndarray) -> Problem:
+    def rows(self, rows: slice | np.ndarray) -> Objective:
         """Some rows of every sample."""
         known = {name: v[rows] if len(v) > 1 else v for name, v in self.known.items()}
         design = self.design and self.design.rows(rows)
@@ -165,7 +174,7 @@ class Problem:
         return replace(self, x=x, design=design, fixed=fixed, known=known, weights=weights)
 
     @cached_property
-    def reduced(self) -> Problem:
+    def reduced(self) -> Objective:
         """The rows that have less than full weight in any sample, and the first row."""
         assert self.weights is not None
         return self.rows(np.union1d(0, np.flatnonzero((self.weights < 1).any(axis=0))))
@@ -190,7 +199,7 @@ class Problem:
         values |= {name: value[None] for name, value in self.known.items()}
         return values | {GAMMA.name: self.gamma[:, None]}
 
-    def simulate(self, theta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Problem:
+    def simulate(self, theta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Objective:
         """Draw ``repeats`` successive samples from the model at each row of ``theta``."""
         values = self.values(theta)
         at = {name: values[name][:, None] for name in self.model.symbols}
@@ -234,7 +243,7 @@ class Problem:
         """Each row's gradient in the free parameters, (batch, n, k)."""
         derivatives = self.row_derivatives(theta, 1)
         gradients = np.empty((len(theta), self.n, len(self.names)))
-        for a, place in enumerate(self.places):
+        for a, place in enumerate(self.slices):
             gradients[..., place] = np.asarray(derivatives[a,])[..., None]
         if self.design:
             gradients[..., : self.p] *= self.design.matrix
@@ -269,21 +278,21 @@ class Problem:
             rows = part.row_derivatives(theta[batch], 2)
             sums.value[batch] += total(rows[()], part.n)
             sums.size[batch] += total(np.abs(rows[()]), part.n)
-            for a, place in enumerate(self.places):
+            for a, place in enumerate(self.slices):
                 sums.gradient[batch, place] += part.sum_vector(a, rows[a,])
             part.add_matrix(sums.hessian[batch], lambda a, b, rows=rows: rows[a, b])
         return sums
 
     @cached_property
-    def places(self) -> list[slice]:
+    def slices(self) -> list[slice]:
         """Where each of `variables` stands among the free parameters."""
         singles = [slice(j, j + 1) for j in range(self.p, len(self.names))]
         return [slice(self.p), *singles] if self.design else singles
 
     def add_matrix(self, matrix: np.ndarray, entry: Callable[..., np.ndarray]) -> None:
         """Add to ``matrix`` (batch, k, k) the sum over rows of a symmetric array in `variables`."""
-        for b, column in enumerate(self.places):
-            for a, row in enumerate(self.places[: b + 1]):
+        for b, column in enumerate(self.slices):
+            for a, row in enumerate(self.slices[: b + 1]):
                 if self.design and b == 0:
                     matrix[:, row, column] += self.design.gram(entry(0, 0))
                     continue
@@ -298,7 +307,7 @@ class Problem:
             return self.design.sum(rows)
         return total(rows, self.n)[..., None]
 
-    def chunks(self, size: int, widest: int = 8 * CHUNK) -> Iterator[tuple[slice, Problem]]:
+    def chunks(self, size: int, widest: int = 8 * CHUNK) -> Iterator[tuple[slice, Objective]]:
         """Split a batch of ``size`` and the rows into pieces that fit the cache."""
         budget = max(CHUNK // max(len(term.blocks) or 1 for term in self.loss.terms), 1)
         if any(term.integrand != 0 for term in self.loss.terms):

@@ -6,22 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from srlib.bayes.calibration import near_edge
-from srlib.bayes.objective import Function
-from srlib.bayes.priors import Prior, marginal
-from srlib.engine.fitted import Fitted
+from srlib.engine.record import Estimate, near_edge
 from srlib.errors import listing
 from srlib.models.domains import REAL
+from srlib.priors.godambe import Function
+from srlib.priors.prior import Prior, marginal
 
 _BECAUSE = "The reference prior left the posterior improper"
 
 
-def repaired(prior: Prior, fitted: Fitted, j: int, side: int) -> Prior:
+def repaired(prior: Prior, fitted: Estimate, j: int, side: int) -> Prior:
     """Change the prior of parameter ``j``, whose lower (0) or upper (1) tail never ends."""
-    problem = fitted.problem
-    if j < problem.p:
+    objective = fitted.objective
+    if j < objective.p:
         return _coefficients_held(prior, fitted)
-    name, domain = problem.names[j], problem.chart.domains[j]
+    name, domain = objective.names[j], objective.chart.domains[j]
     if domain.edges < 2:
         return _cut_normal(prior, fitted, j)
     if (key := (name, "taper")) in prior.factors:
@@ -36,9 +35,9 @@ def repaired(prior: Prior, fitted: Fitted, j: int, side: int) -> Prior:
     return replace(prior, factors=prior.factors | taper, repairs=prior.repairs | {name: note})
 
 
-def _coefficients_held(prior: Prior, fitted: Fitted) -> Prior:
+def _coefficients_held(prior: Prior, fitted: Estimate) -> Prior:
     """The coefficients run off together, so each that has the reference prior takes a normal."""
-    every = fitted.problem.names[: fitted.problem.p]
+    every = fitted.objective.names[: fitted.objective.p]
     names = [name for name in every if name in prior.replaceable]
     for name in names:
         prior = _cut_normal(prior, fitted, every.index(name))
@@ -51,24 +50,24 @@ def _coefficients_held(prior: Prior, fitted: Fitted) -> Prior:
     return replace(prior, repairs=prior.repairs | dict.fromkeys(names, note))
 
 
-def _breadth(fitted: Fitted) -> float:
+def _breadth(fitted: Estimate) -> float:
     """The standard errors in the sd of a prior that holds the information of one observation."""
-    return float(np.sqrt(max(fitted.problem.n, 9)))
+    return float(np.sqrt(max(fitted.objective.n, 9)))
 
 
-def _uniform(prior: Prior, fitted: Fitted, j: int) -> Prior:
-    domain = fitted.problem.chart.domains[j]
+def _uniform(prior: Prior, fitted: Estimate, j: int) -> Prior:
+    domain = fitted.objective.chart.domains[j]
     words = f"uniform on ({domain.low:.4g}, {domain.high:.4g})"
     return _proper(prior, fitted, j, np.zeros_like, (domain.low, domain.high), words)
 
 
-def _cut_normal(prior: Prior, fitted: Fitted, j: int) -> Prior:
+def _cut_normal(prior: Prior, fitted: Estimate, j: int) -> Prior:
     """A normal about the estimate, on the log scale if the parameter is clear of its edge."""
-    value, domain = fitted.named[j], fitted.problem.chart.domains[j]
+    value, domain = fitted.named[0, j], fitted.objective.chart.domains[j]
     logged = bool(domain.edges) and not near_edge(fitted, j, 1.0)
     scale = domain if logged else REAL
     centre = scale.to_line(value)
-    sd = float(_breadth(fitted) * fitted.errors[j] / scale.slope(centre))
+    sd = float(_breadth(fitted) * fitted.errors[0, j] / scale.slope(centre))
 
     def logpdf(values: np.ndarray) -> np.ndarray:
         point = scale.to_line(values)
@@ -83,12 +82,17 @@ def _cut_normal(prior: Prior, fitted: Fitted, j: int) -> Prior:
 
 
 def _proper(
-    prior: Prior, fitted: Fitted, j: int, logpdf: Function, support: tuple[float, float], words: str
+    prior: Prior,
+    fitted: Estimate,
+    j: int,
+    logpdf: Function,
+    support: tuple[float, float],
+    words: str,
 ) -> Prior:
-    name = fitted.problem.names[j]
+    name = fitted.objective.names[j]
     return replace(
         prior,
-        factors=prior.factors | {name: marginal(fitted.problem, j, logpdf)},
+        factors=prior.factors | {name: marginal(fitted.objective, j, logpdf)},
         replaceable=prior.replaceable - {name},
         supports=prior.supports | {name: support},
         repairs=prior.repairs | {name: f"{_BECAUSE}, so the prior of {name!r} is {words}."},

@@ -102,7 +102,7 @@ class Score:
             if term.integrand != 0:
                 span = (term.model.x[0], support.low, support.high)
                 span = (span[0], 0, support.period) if support.period else span
-                loss += (sp.Sum if support.whole else sp.Integral)(term.integrand, span)
+                loss += (sp.Sum if support.discrete else sp.Integral)(term.integrand, span)
             for block in term.blocks or [tuple(range(len(model.x)))]:
                 columns = (model.x[j] for j in block)
                 total += loss.xreplace(dict(zip(term.model.x, columns, strict=True)))
@@ -292,10 +292,10 @@ class Hyvarinen(Score):
     def term(self, model: Model, given: int = 0) -> Term:
         """See `Score.term`."""
         support, log_density = model.support, _log_density(model, given)
-        if support.whole and self.weight is None:
+        if support.discrete and self.weight is None:
             raise InferenceError("Counts have no derivative to weight. Use Hyvarinen() as it is.")
-        if support.whole or support.sphere:
-            loss_of = _local_count_loss if support.whole else _sphere_loss
+        if support.discrete or support.sphere:
+            loss_of = _local_count_loss if support.discrete else _sphere_loss
             return Term(model, log_density, loss_of(log_density, *model.x))
         ends = [sp.Rational(end) for end in (support.low, support.high) if math.isfinite(end)]
         loss = sp.S.Zero

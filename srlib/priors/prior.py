@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from srlib.bayes.chi_square import chi_square
-from srlib.bayes.objective import Function, Piece, godambe, reference
-from srlib.bayes.sequential import Sequential
-from srlib.engine.fitted import Fitted, off_edges
-from srlib.engine.problem import Problem
+from srlib.engine.objective import Objective
+from srlib.engine.record import Estimate, off_edges
 from srlib.errors import InferenceError, check_choice, check_names, listing
 from srlib.models.domains import Domain
+from srlib.priors.chi_square import chi_square
+from srlib.priors.godambe import Function, Piece, godambe, reference
+from srlib.priors.sequential import Sequential
 
 Factor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Takes parameters (batch, k) and their unconstrained coordinates; returns a log density."""
@@ -50,28 +50,28 @@ class Prior:
         return sum((factor(theta, point) for factor in self.factors.values()), np.zeros(len(theta)))
 
     @np.errstate(all="ignore")
-    def in_parameters(self, problem: Problem, theta: np.ndarray) -> np.ndarray:
+    def in_parameters(self, objective: Objective, theta: np.ndarray) -> np.ndarray:
         """The log density of the parameters themselves; minus infinity outside its support."""
-        point, named = problem.chart.to_line(theta), theta @ problem.back.T
+        point, named = objective.chart.to_line(theta), objective.to_named(theta)
         inside = np.isfinite(point).all(axis=1)
         for name, (low, high) in self.supports.items():
-            values = named[:, problem.names.index(name)]
+            values = named[:, objective.names.index(name)]
             inside &= (values >= low) & (values <= high)
         result = np.full(len(theta), -np.inf)
         if inside.any():
-            log_slope = np.log(problem.chart.slope(point[inside])).sum(axis=1)
+            log_slope = np.log(objective.chart.slope(point[inside])).sum(axis=1)
             result[inside] = self(theta[inside], point[inside]) - log_slope
         return result
 
 
-def build_prior(fitted: Fitted, prior: Any) -> Prior:
+def build_prior(fitted: Estimate, prior: Any) -> Prior:
     """Read a prior, and tabulate its costly factors about the estimate."""
-    anchor = off_edges(fitted.problem, fitted.theta)
-    return read_prior(fitted.problem, anchor, prior, fitted.errors)
+    anchor = off_edges(fitted.objective, fitted.theta)
+    return read_prior(fitted.objective, anchor, prior, fitted.errors[0])
 
 
 def read_prior(
-    problem: Problem, anchor: np.ndarray, prior: Any, errors: np.ndarray | None = None
+    objective: Objective, anchor: np.ndarray, prior: Any, errors: np.ndarray | None = None
 ) -> Prior:
     """Read a prior's name, a `Sequential`, a dict of frozen SciPy distributions or a log density.
 
@@ -79,50 +79,50 @@ def read_prior(
     """
 
     def factors(pieces: list[Piece]) -> dict[Any, Factor]:
-        return dict(_factor(problem, anchor, piece, errors) for piece in pieces)
+        return dict(_factor(objective, anchor, piece, errors) for piece in pieces)
 
     if isinstance(prior, Mapping):
-        given = check_names("prior", prior, problem.names)
-        rest = [name for name in problem.names if name not in given]
-        return _independent(problem, given, factors(reference(problem, anchor, rest)))
+        given = check_names("prior", prior, objective.names)
+        rest = [name for name in objective.names if name not in given]
+        return _independent(objective, given, factors(reference(objective, anchor, rest)))
     if isinstance(prior, Sequential):
-        supports = prior.supports(problem)
-        return Prior(str(prior), factors(prior.pieces(problem, anchor)), supports=supports)
+        supports = prior.supports(objective)
+        return Prior(str(prior), factors(prior.pieces(objective, anchor)), supports=supports)
     if callable(prior):
-        factor = in_named(problem, lambda theta: _call(prior, problem, theta))
+        factor = in_named(objective, lambda theta: _call(prior, objective, theta))
         return Prior("given", {None: factor}, informative=True)
     check_choice("prior, unless it is a Sequential, a dict or a function,", prior, NAMED)
     if prior == "reference":
-        pieces = reference(problem, anchor, problem.names)
-        return Prior(prior, factors(pieces), frozenset(problem.names))
+        pieces = reference(objective, anchor, objective.names)
+        return Prior(prior, factors(pieces), frozenset(objective.names))
     if prior == "flat":
-        return Prior(prior, {None: in_named(problem, lambda theta: np.zeros(len(theta)))})
-    return Prior(prior, factors((godambe if prior == "godambe" else chi_square)(problem, anchor)))
+        return Prior(prior, {None: in_named(objective, lambda theta: np.zeros(len(theta)))})
+    return Prior(prior, factors((godambe if prior == "godambe" else chi_square)(objective, anchor)))
 
 
-def in_named(problem: Problem, log_density: Function, block: Any = slice(None)) -> Factor:
+def in_named(objective: Objective, log_density: Function, block: Any = slice(None)) -> Factor:
     """Turn a density of the named parameters in ``block`` into one of their coordinates."""
     return lambda theta, point: (
-        log_density(theta) + np.log(problem.chart.slope(point)[:, block]).sum(axis=1)
+        log_density(theta) + np.log(objective.chart.slope(point)[:, block]).sum(axis=1)
     )
 
 
 def _factor(
-    problem: Problem, anchor: np.ndarray, piece: Piece, errors: np.ndarray | None
+    objective: Objective, anchor: np.ndarray, piece: Piece, errors: np.ndarray | None
 ) -> tuple[Any, Factor]:
     """A piece as a factor, with its key."""
-    j, alone = piece.block[0], len(piece.block) == 1 and piece.block[0] >= problem.p
+    j, alone = piece.block[0], len(piece.block) == 1 and piece.block[0] >= objective.p
     if alone and errors is not None:
-        return problem.names[j], _tabulated(problem, anchor, piece, errors[j])
-    key = problem.names[j] if alone else tuple(piece.block)
-    return key, in_named(problem, piece.log_density, piece.block)
+        return objective.names[j], _tabulated(objective, anchor, piece, errors[j])
+    key = objective.names[j] if alone else tuple(piece.block)
+    return key, in_named(objective, piece.log_density, piece.block)
 
 
 @np.errstate(all="ignore")
-def _tabulated(problem: Problem, estimate: np.ndarray, piece: Piece, error: float) -> Factor:
+def _tabulated(objective: Objective, estimate: np.ndarray, piece: Piece, error: float) -> Factor:
     """A piece of one parameter as a spline, straight beyond its knots."""
     (j,) = piece.block
-    domain = problem.chart.domains[j]
+    domain = objective.chart.domains[j]
     centre = domain.to_line(estimate[0, j] + error * (estimate[0, j] - domain.low < error / 100))
     if domain.edges == 2:
         centre = np.nan_to_num(centre) if abs(centre) < 8 else np.sign(centre) * 8.0
@@ -134,8 +134,8 @@ def _tabulated(problem: Problem, estimate: np.ndarray, piece: Piece, error: floa
     usable = np.isfinite(heights)
     if usable.sum() < len(knots) / 4:
         raise InferenceError(
-            f"The Godambe information of {problem.names[j]!r} is not finite near the estimate, so "
-            "it has no objective prior. Give it a prior of your own."
+            f"The Godambe information of {objective.names[j]!r} is not finite near the estimate, "
+            "so it has no objective prior. Give it a prior of your own."
         )
     knots, heights = knots[usable], heights[usable]
     below, above = np.diff(heights)[[0, -1]] / np.diff(knots)[[0, -1]]
@@ -153,13 +153,13 @@ def _tabulated(problem: Problem, estimate: np.ndarray, piece: Piece, error: floa
     return factor
 
 
-def marginal(problem: Problem, j: int, logpdf: Callable[[np.ndarray], np.ndarray]) -> Factor:
+def marginal(objective: Objective, j: int, logpdf: Callable[[np.ndarray], np.ndarray]) -> Factor:
     """A density of the user's parameter ``j`` as a factor."""
-    return in_named(problem, lambda theta: logpdf(theta @ problem.back[j]), slice(j, j + 1))
+    return in_named(objective, lambda theta: logpdf(theta @ objective.basis[j]), slice(j, j + 1))
 
 
-def _independent(problem: Problem, given: dict[str, Any], factors: dict[Any, Factor]) -> Prior:
-    rest = tuple(name for name in problem.names if name not in given)
+def _independent(objective: Objective, given: dict[str, Any], factors: dict[Any, Factor]) -> Prior:
+    rest = tuple(name for name in objective.names if name not in given)
     supports = {}
     for name, distribution in given.items():
         frozen = hasattr(distribution, "dist") and hasattr(distribution.dist, "pdf")
@@ -170,11 +170,11 @@ def _independent(problem: Problem, given: dict[str, Any], factors: dict[Any, Fac
                 f"The prior of {name!r} must be a frozen continuous SciPy distribution with valid "
                 f"parameters, such as scipy.stats.norm(0, 10), not {distribution!r}."
             )
-        j = problem.names.index(name)
-        if (domain := problem.chart.domains[j]).period:
-            factors[name] = marginal(problem, j, _wrapped(distribution, domain))
+        j = objective.names.index(name)
+        if (domain := objective.chart.domains[j]).period:
+            factors[name] = marginal(objective, j, _wrapped(distribution, domain))
         else:
-            factors[name] = marginal(problem, j, distribution.logpdf)
+            factors[name] = marginal(objective, j, distribution.logpdf)
             supports[name] = distribution.support()
     label = "given" if not rest else f"given for {listing(given)} and otherwise reference"
     return Prior(label, factors, frozenset(rest), supports, given, informative=True)
@@ -186,12 +186,12 @@ def _wrapped(distribution: Any, circle: Domain) -> Callable[[np.ndarray], np.nda
     return lambda angle: distribution.logpdf(circle.wrap(angle, median))
 
 
-def _call(log_density: Callable[..., Any], problem: Problem, theta: np.ndarray) -> np.ndarray:
-    arguments = dict(zip(problem.names, problem.back @ theta.T, strict=True))
+def _call(log_density: Callable[..., Any], objective: Objective, theta: np.ndarray) -> np.ndarray:
+    arguments = dict(zip(objective.names, objective.basis @ theta.T, strict=True))
     try:
         return np.broadcast_to(np.asarray(log_density(**arguments), dtype=float), len(theta))
     except (TypeError, ValueError, KeyError) as error:
         raise InferenceError(
-            f"A prior function must take {listing(problem.names)} as keyword arrays and return an "
-            f"array of log densities. It raised {type(error).__name__}: {error}"
+            f"A prior function must take {listing(objective.names)} as keyword arrays and return "
+            f"an array of log densities. It raised {type(error).__name__}: {error}"
         ) from error

@@ -1,0 +1,1 @@
+"""Objective priors from the Godambe information, and the reading of any other."""

@@ -1,0 +1,83 @@
+"""Priors that are read off the Godambe information, as densities in the named parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from srlib.engine import moments
+from srlib.engine.linalg import log_determinant
+from srlib.engine.objective import Objective
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+
+class Piece(NamedTuple):
+    """One factor of a prior: a log density, at (batch, k), of the parameters in ``block`` alone."""
+
+    block: list[int]
+    log_density: Function
+
+
+def varying(objective: Objective) -> list[int]:
+    """The parameters on which G can depend: all but those that only shift the distribution."""
+    own = [*objective.driven * objective.p, *objective.others]
+    return [j for j, name in enumerate(own) if name != objective.model.location]
+
+
+def in_chunks(objective: Objective, function: Function, theta: np.ndarray) -> np.ndarray:
+    """Apply a function of expectations to a long batch, a few megabytes at a time."""
+    size = (
+        objective.n * bool(objective.design) * len(objective.variables) + len(objective.names) ** 2
+    )
+    width = max(2**20 // size, 1)
+    return np.concatenate([function(theta[i : i + width]) for i in range(0, len(theta), width)])
+
+
+def with_rest_at(objective: Objective, anchor: np.ndarray, block: list[int], of: Function) -> Piece:
+    """Make ``of`` a function of the user's parameters in ``block``, with the rest at ``anchor``."""
+    own = np.isin(np.arange(len(objective.names)), block)
+    projection = np.linalg.solve(objective.basis, own[:, None] * objective.basis)
+    rest = anchor - anchor @ projection.T
+    return Piece(block, lambda theta: of(theta @ projection.T + rest))
+
+
+def _half_log_godambe(objective: Objective, block: slice) -> Function:
+    def at(theta: np.ndarray) -> np.ndarray:
+        return log_determinant(moments.expected(objective, theta).G[:, block, block]) / 2
+
+    return lambda theta: in_chunks(objective, at, theta)
+
+
+def godambe(objective: Objective, anchor: np.ndarray) -> list[Piece]:
+    """√det G, equation (12)."""
+    block, half_log = varying(objective), _half_log_godambe(objective, slice(None))
+    return [with_rest_at(objective, anchor, block, half_log)] if block else []
+
+
+def reference(objective: Objective, anchor: np.ndarray, names: Sequence[str]) -> list[Piece]:
+    """√det of each block of G that holds one of ``names``: the coefficients, and each other one."""
+    wanted = {j for j in varying(objective) if objective.names[j] in names}
+    return [
+        with_rest_at(objective, anchor, block, _half_log_godambe(objective, place))
+        for place in objective.slices
+        if wanted.intersection(block := list(range(len(objective.names)))[place])
+    ]
+
+
+@np.errstate(all="ignore")
+def natural_units(objective: Objective, theta: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """A step in each unconstrained coordinate over which the information changes moderately."""
+    chart = objective.chart
+    one_row = np.sqrt(objective.n * np.einsum("bjj->bj", variance))
+    return np.where(chart.bounded, 1.0, np.minimum(one_row, chart.half_turn / np.pi))
+
+
+def row_maps(objective: Objective) -> np.ndarray:
+    """The derivative of each row's own `Objective.variables` in the free parameters, (n, m, k)."""
+    maps = np.zeros((objective.n, len(objective.variables), len(objective.names)))
+    for a, place in enumerate(objective.slices):
+        maps[:, a, place] = objective.design.matrix if objective.design and a == 0 else 1.0
+    return maps

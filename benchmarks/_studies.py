@@ -16,6 +16,7 @@ from joblib import Parallel, delayed
 from srlib.engine.estimation import estimate
 from srlib.engine.record import Estimate
 from srlib.inference.intervals import limits
+from srlib.reading.sides import Side
 from srlib.reading.specification import specify
 
 RESULTS = Path(__file__).parent / "results"
@@ -30,7 +31,7 @@ class Batch(NamedTuple):
     def of(cls, model, X, y, score=None, information="auto", groups=None):
         names = [f"b{j}" for j in range(X.shape[1])]
         with np.errstate(all="ignore"):
-            objective = specify(model, score, y * 1.0, None, names, X)
+            objective = specify(model, score, y * 1.0, None, [Side(names, X)])
             options = {"default": score is None, "rivals": False, "groups": groups}
             return cls(estimate(objective, None, information, **options))
 

@@ -20,16 +20,20 @@ from srlib.models.catalogue import (
     NormalParabola,
     VonMises,
 )
+from srlib.models.counts import BetaBinomial, Binomial, NegativeBinomial, Poisson
 from srlib.models.model import Model
-from srlib.models.responses import Binomial, Gamma, Gumbel, Poisson, StudentT
+from srlib.models.responses import GEV, Gamma, Gumbel, StudentT, Weibull
 from srlib.models.sphere import VonMisesFisher
 from srlib.priors.sequential import Sequential
 from srlib.results.fit import Fit
 from srlib.results.monitoring import Monitor
 from srlib.results.posterior import Posterior
 from srlib.results.report import Summary
-from srlib.scores.base import Brier, Hyvarinen, LogScore, Score, Tsallis
+from srlib.scores.base import Score
+from srlib.scores.bregman import Bregman, Brier, LogScore, PseudoSpherical, Tsallis
 from srlib.scores.composite import Block, Composite, Pairwise
+from srlib.scores.crps import CRPS
+from srlib.scores.hyvarinen import Hyvarinen
 from srlib.simulation import coverage
 from srlib.theory.divergence import expected_divergence
 from srlib.theory.exact import ExactPosterior, exact_posterior
@@ -39,8 +43,12 @@ from srlib.theory.priors import ChiSquareGradient, chi2_gradient, log_prior
 from srlib.theory.series import Expansion, expansion
 
 __all__ = [
+    "CRPS",
+    "GEV",
+    "BetaBinomial",
     "Binomial",
     "Block",
+    "Bregman",
     "Brier",
     "ChiSquareGradient",
     "Composite",
@@ -59,11 +67,13 @@ __all__ = [
     "LogScore",
     "Model",
     "Monitor",
+    "NegativeBinomial",
     "Normal",
     "NormalParabola",
     "Pairwise",
     "Poisson",
     "Posterior",
+    "PseudoSpherical",
     "Score",
     "Sequential",
     "StudentT",
@@ -72,6 +82,7 @@ __all__ = [
     "Tsallis",
     "VonMises",
     "VonMisesFisher",
+    "Weibull",
     "chi2_gradient",
     "coverage",
     "datasets",

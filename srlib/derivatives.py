@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import combinations_with_replacement
 from math import factorial
 from typing import Any
@@ -20,6 +20,7 @@ import scipy.special
 import sympy as sp
 from sympy.printing.numpy import SciPyPrinter
 
+from srlib.branches import BRANCHING, Where, as_where, series
 from srlib.errors import InferenceError
 
 Index = tuple[int, ...]
@@ -37,11 +38,32 @@ def indices(variables: int, order: int) -> tuple[Index, ...]:
     )
 
 
+class Supplied(sp.Function):
+    """A part of an expression, such as an integral, whose `Derivatives` the caller works out."""
+
+    nargs, is_real = 1, True
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return sp.S.Zero  # SymPy's own diff serves only for derivatives in the data
+
+
+def supplied_in(expression: sp.Expr) -> tuple[Any, ...]:
+    """The outermost `Supplied` parts, in the order in which a compiled function takes them."""
+    found, walk = set(), sp.preorder_traversal(expression)
+    for part in walk:
+        if isinstance(part, Supplied):
+            found.add(part)
+            walk.skip()
+    return tuple(sp.ordered(found))
+
+
 class _Polynomials:
     """An expression and its derivatives, as polynomials in named brackets and function values."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: tuple[sp.Symbol, ...], supplied: tuple[Supplied, ...]) -> None:
+        self._variables, self._supplied = variables, supplied
         self.meaning: dict[sp.Symbol, sp.Expr] = {}
+        self.entries: dict[sp.Symbol, tuple[int, Index]] = {}  # of the supplied derivatives
         self._names: dict[sp.Expr, sp.Symbol] = {}
         self._slopes: dict[tuple[sp.Symbol, sp.Symbol], sp.Expr] = {}
 
@@ -53,11 +75,21 @@ class _Polynomials:
             self._names[expression], self.meaning[name] = name, expression
         return self._names[expression]
 
+    def _entry(self, position: int, index: Index) -> sp.Symbol:
+        self.entries[name := sp.Symbol(f"s{position}[{index}]", real=True)] = position, index
+        return name
+
     def flatten(self, expression: sp.Expr) -> sp.Expr:
         if expression.is_Atom or expression.is_number:
             return expression
+        if isinstance(expression, Supplied):
+            return self._entry(self._supplied.index(expression), ())
+        if isinstance(expression, BRANCHING):
+            return self.flatten(as_where(expression))
+        if isinstance(expression, sp.DiracDelta):
+            return sp.S.Zero
         if not all(isinstance(part, sp.Expr) for part in expression.args):
-            return self._name(expression)  # Piecewise holds conditions, which cannot be named
+            return self._name(expression)  # a sum holds its range, which cannot be named
         parts = [self.flatten(part) for part in expression.args]
         if expression.is_Add:
             return sp.Add(*parts)
@@ -77,6 +109,9 @@ class _Polynomials:
         return sp.Add(*terms)
 
     def _slope(self, name: sp.Symbol, variable: sp.Symbol) -> sp.Expr:
+        if name in self.entries:
+            position, index = self.entries[name]
+            return self._entry(position, tuple(sorted((*index, self._variables.index(variable)))))
         if name not in self.meaning:
             return sp.S.One if name == variable else sp.S.Zero
         if (name, variable) not in self._slopes:
@@ -85,6 +120,10 @@ class _Polynomials:
                 slope = self.differentiate(meaning, variable)
                 if len(sp.Add.make_args(slope)) > 2:  # products of long sums would swell
                     slope = self._name(slope)
+            elif isinstance(meaning, Where):  # the case that is not taken may be NaN
+                holds, *cases = meaning.args
+                cases = [self._name(self.differentiate(case, variable)) for case in cases]
+                slope = self._name(Where(holds, *cases)) if any(cases) else sp.S.Zero
             else:
                 slope = sp.Add(
                     *(
@@ -109,17 +148,15 @@ class _Writer:
     """Write polynomials as NumPy source, doing as little as possible on whole columns of data."""
 
     def __init__(
-        self,
-        meaning: dict[sp.Symbol, sp.Expr],
-        inputs: Sequence[sp.Symbol],
-        columns: Sequence[sp.Symbol],
+        self, polynomials: _Polynomials, inputs: Sequence[sp.Symbol], columns: Sequence[sp.Symbol]
     ) -> None:
-        self.meaning = meaning
+        self.meaning = polynomials.meaning
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {"numpy": np, "scipy": scipy}
+        self.namespace: dict[str, Any] = {"numpy": np, "scipy": scipy, "inf": np.inf, "nan": np.nan}
         self.written = {symbol: f"a{position}" for position, symbol in enumerate(inputs)}
-        self.columns = set(columns)
-        for name, expression in meaning.items():
+        self.written |= {symbol: symbol.name for symbol in polynomials.entries}
+        self.columns = {*columns, *polynomials.entries}
+        for name, expression in self.meaning.items():
             if expression.free_symbols & self.columns:
                 self.columns.add(name)
 
@@ -153,9 +190,19 @@ class _Writer:
         if hasattr(expression, "numeric"):
             self.namespace[name := type(expression).__name__] = expression.numeric
             return f"{name}({', '.join(map(self.write, expression.args))})"
+        if isinstance(expression, sp.Sum):
+            return self._series(expression)
         if isinstance(expression, sp.polygamma) and expression.args[0].is_Integer:
             return self._polygamma(int(expression.args[0]), self.write(expression.args[1]))
         return self._function(expression)
+
+    def _series(self, expression: sp.Sum) -> str:
+        *inner, (j, first, last) = expression.limits
+        term = sp.Sum(expression.function, *inner) if inner else expression.function
+        inputs = tuple(sp.ordered(term.free_symbols - {j}))
+        name = f"series{len(self.namespace)}"
+        self.namespace[name] = partial(series, compile_derivatives(term, (j, *inputs), (j,)))
+        return f"{name}({', '.join(map(self.write, (first, last, *inputs)))})"
 
     def _polygamma(self, order: int, argument: str) -> str:
         """SciPy's polygamma computes both of these forms, and keeps one."""
@@ -192,11 +239,6 @@ class _Writer:
         return source.removeprefix(" + ")
 
     def _function(self, expression: sp.Expr) -> str:
-        if isinstance(expression, sp.DiracDelta):
-            raise InferenceError(
-                "The log density has a kink, so it has no second derivative. Round the corner: "
-                "for example, write sqrt(u**2 + c**2) for Abs(u)."
-            )
         names = {part: sp.Symbol(self.write(part)) for part in sp.ordered(expression.free_symbols)}
         printer = SciPyPrinter({"fully_qualified_modules": True, "strict": True})
         try:
@@ -236,16 +278,19 @@ def compile_derivatives(
 ) -> Callable[..., Derivatives]:
     """Compile ``expression`` and its partial derivatives in ``variables`` up to ``order``.
 
-    The function takes one array for each of ``inputs``. Those in ``columns`` are expected to be
-    the large ones. Its results broadcast to the inputs' shape but may be smaller.
+    The function takes one array for each of ``inputs``, of which ``columns`` are expected to be
+    the large ones, and then the `Derivatives` of each part that is `supplied_in` the expression.
+    Its results broadcast to the inputs' shape but may be smaller.
     """
-    polynomials = _Polynomials()
+    polynomials = _Polynomials(variables, supplied := supplied_in(expression))
     results: dict[Index, sp.Expr] = {(): polynomials.flatten(expression)}
     for index in indices(len(variables), order)[1:]:
         results[index] = polynomials.differentiate(results[index[:-1]], variables[index[-1]])
-    writer = _Writer(polynomials.meaning, inputs, columns)
+    writer = _Writer(polynomials, inputs, columns)
     returned = ", ".join(f"{index}: {writer.write(result)}" for index, result in results.items())
-    header = f"def kernel({', '.join(writer.written[symbol] for symbol in inputs)}):"
+    arguments = [writer.written[symbol] for symbol in inputs]
+    arguments += [f"s{position}" for position in range(len(supplied))]
+    header = f"def kernel({', '.join(arguments)}):"
     body = _freeing([*writer.lines, f"    return {{{returned}}}"])
     exec("\n".join([header, *body]), writer.namespace)
     # Searches visit points outside the model on purpose, and callers test for finite results.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,8 @@ from srlib.errors import InferenceError, check_choice
 from srlib.models.catalogue import Normal
 from srlib.models.model import Model
 from srlib.models.sphere import Directional
-from srlib.reading.samples import Sample, check_support, read_known, read_sample, varying
+from srlib.reading.samples import Sample, read_sample, varying
 from srlib.reading.specification import check_model, read_start, specify
-from srlib.reading.tables import as_numbers, refuse_rows
 from srlib.results.direction_fit import fit_direction
 from srlib.results.fit import Fit
 from srlib.scores.base import Score
@@ -32,6 +31,8 @@ def fit(
     score: Score | None = None,
     fixed: Mapping[str, float] | None = None,
     groups: Any = None,
+    freq_weights: Any = None,
+    var_weights: Any = None,
     information: str = "auto",
     start: Mapping[str, float] | str | None = None,
 ) -> Fit:
@@ -54,6 +55,12 @@ def fit(
         Parameters to hold, as in ``{"mu": 0}``.
     groups
         A label for each row. Rows that share one may be dependent.
+    freq_weights
+        How many times each row occurred, as whole numbers. The fit is that of the repeated rows,
+        and tables by row, such as `Fit.weights`, show one copy of each.
+    var_weights
+        Each row's known relative precision: its variance is the model's divided by this. A mean of
+        m readings has the weight m. The model must have a location and a scale, or be `Gamma`.
     information
         ``"expected"`` takes the curvature K of the score and the variance J of its gradient from
         the model; ``"empirical"`` takes them from the data, as the plain sandwich does;
@@ -76,12 +83,12 @@ def fit(
     >>> fit.params.round(2).to_dict()
     {'mu': 27.65, 'sigma': 4.99}
     """
-    sample = read_sample(check_model(model), x, {"groups": groups, **varying(model)})
+    extras = {"groups": groups, "freq_weights": freq_weights, "var_weights": var_weights}
+    sample = read_sample(check_model(model), x, extras | varying(model))
 
     def fit_rows(family: Model, rows: np.ndarray, fixed: Any, start: Any) -> Fit:
-        objective = specify(family, score, rows[None], fixed, known=sample.known)
-        fitted = _estimate(objective, score, start, information, sample)
-        return Fit(fitted, sample.labels, sample.dropped)
+        objective = specify(family, score, rows[None], fixed, (), sample.known, sample.extras)
+        return Fit(_estimate(family, objective, score, start, information, sample), sample)
 
     if isinstance(model, Directional):
         return fit_direction(model, sample.x, fixed, start, partial(fit_rows, model.charted))
@@ -89,14 +96,17 @@ def fit(
 
 
 def regress(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
     *,
     model: Model = Normal(),  # noqa: B008  (models are never changed)
     score: Score | None = None,
+    params: Mapping[str, Any] | None = None,
     offset: Any = None,
     fixed: Mapping[str, float] | None = None,
     groups: Any = None,
+    freq_weights: Any = None,
+    var_weights: Any = None,
     information: str = "auto",
     start: Mapping[str, float] | str | None = None,
 ) -> Fit:
@@ -107,15 +117,26 @@ def regress(
     formula
         In formulaic's notation, as in ``"y ~ x + C(group)"``. It drives the model's ``linear``
         parameter. A formula is code that runs with your rights: use only formulas that you trust.
+
+        A list, such as ``["y ~ x", "sigma ~ x"]``, gives later formulas to the model's other
+        parameters, through a log link if one is positive and a logit if it is bounded. Their
+        coefficients have names such as ``sigma_x``. A robust estimate is then the local minimum
+        that is reached from the fit in which those parameters are constant.
     data
         A DataFrame, or a dict of columns. A row is left out, and counted, only if a column that
         is used has a missing value there.
     model
         The distribution of the response.
+    params
+        For a nonlinear mean: maps each of its parameters to a domain, as in `Model`. The right of
+        the first formula is then arithmetic, as in ``"rate ~ Vm * conc / (K + conc)"``, and gives
+        the ``linear`` parameter itself, with no link. It may compare columns, as in ``(state ==
+        "treated")``, and call exp, log, log10, log1p, sqrt, expit, sin, cos, tan, tanh, arctan,
+        abs, maximum and minimum. ``start`` is optional.
     offset
         A column name, or one value for each row, to add to the linear predictor.
-    groups
-        A column name, or a label for each row. Rows that share one may be dependent.
+    groups, freq_weights, var_weights
+        As in `fit`. Each may also name a column.
     score, fixed, information, start
         As in `fit`. ``fixed`` and ``start`` may name coefficients.
 
@@ -130,34 +151,35 @@ def regress(
     >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
     >>> fit.params.round(2).to_dict()
     {'Intercept': -5.22, 'Year': 0.11, 'sigma': 0.11}
+
+    >>> treated = sr.datasets.puromycin().query("state == 'treated'")
+    >>> domains = {"Vm": "real", "K": "positive"}
+    >>> fit = sr.regress("rate ~ Vm * conc / (K + conc)", treated, params=domains)
+    >>> fit.params.round(2).to_dict()
+    {'Vm': 215.16, 'K': 0.07, 'sigma': 9.7}
     """
     from formulaic.utils.context import capture_context
 
     from srlib.reading.formulas import read_regression
 
     extras = {"offset": offset, "groups": groups, **varying(check_model(model))}
-    table = read_regression(formula, data, extras, capture_context(1) or {})
-    if model.dim:
-        raise InferenceError(f"A regression has one response, and {model.name} has several.")
-    known = read_known(model, table.extras)
-    check_support(f"The response {table.response!r}", model, table.y, table.index, known)
-    shift = None
-    if offset is not None:
-        shift = as_numbers("offset", table.extras["offset"]).copy()
-        refuse_rows(np.isinf(shift), table.index, "offset is not finite in {rows}. Drop them.")
-    objective = specify(model, score, table.y[None], fixed, table.names, table.X, shift, known)
-    fitted = _estimate(
-        objective,
-        score,
-        start,
-        information,
-        Sample(table.y, known, table.extras, table.index, table.dropped),
+    extras |= {"freq_weights": freq_weights, "var_weights": var_weights}
+    table = read_regression(model, formula, data, params, extras, capture_context(1) or {})
+    sample = table.sample
+    objective = specify(
+        model, score, sample.x[None], fixed, table.sides, sample.known, sample.extras
     )
-    return Fit(fitted, table.index, table.dropped, formula, table)
+    fitted = _estimate(model, objective, score, start, information, sample)
+    return Fit(fitted, sample, formula if isinstance(formula, str) else list(formula), table)
 
 
 def _estimate(
-    objective: Objective, score: Score | None, start: Any, information: str, sample: Sample
+    model: Model,
+    objective: Objective,
+    score: Score | None,
+    start: Any,
+    information: str,
+    sample: Sample,
 ) -> Estimate:
     check_choice("information", information, INFORMATION)
     if objective.x.size < len(objective.names):
@@ -167,6 +189,7 @@ def _estimate(
         )
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
     first = read_start(objective, start)
-    return fit_one(
+    fitted = fit_one(
         objective, first, information, default=score is None, groups=codes, labels=sample.labels
     )
+    return fitted.knowing(model=model)

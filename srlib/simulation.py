@@ -12,10 +12,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from srlib.bayes.preparation import weighted_draws
-from srlib.engine import efficiency, moments
+from srlib.engine import efficiency
 from srlib.engine.estimation import estimate, fit_one
 from srlib.engine.objective import Objective
 from srlib.engine.record import Start
+from srlib.engine.regularity import check_defined
 from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL
@@ -23,6 +24,7 @@ from srlib.inference.intervals import limits
 from srlib.inference.methods import METHODS, check_method, statistics
 from srlib.inference.profile import Null
 from srlib.models.model import Model
+from srlib.reading.samples import varying
 from srlib.reading.specification import check_model, default_score, read_n, read_start, specify_at
 from srlib.scores.base import Score
 
@@ -40,6 +42,9 @@ def coverage(
     methods: Sequence[str],
     n: int | None = None,
     design: Any = None,
+    formula: str | Sequence[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    var_weights: Any = None,
     contamination: tuple[float, Any] | None = None,
     information: str = "auto",
     start: Mapping[str, float] | str | None = None,
@@ -67,6 +72,9 @@ def coverage(
         which is found here by importance sampling.
     n, design
         The number of rows, or a DataFrame of regressors that every sample shares.
+    formula, params, var_weights
+        As in `regress`, with ``design`` as the data. It needs no response, and ``theta`` has the
+        names that the fit would have.
     contamination
         ``(fraction, frozen SciPy distribution)``. Each observation, or each error of a regression
         with additive errors, is replaced independently with that chance.
@@ -115,12 +123,28 @@ def coverage(
     replications = check_count("replications", replications, 1, MAX_REPLICATIONS)
     if check_count("n_jobs", n_jobs, -(2**16), 2**16) == 0:
         raise InferenceError("n_jobs must not be 0. Use 1 for this process, or -1 for all cores.")
-    objectives = []
+    objectives, regression = [], None
+    if any(given is not None for given in (formula, params, var_weights)):
+        from formulaic.utils.context import capture_context
+
+        from srlib.reading.formulas import read_regression
+
+        if formula is None or design is None:
+            raise InferenceError("formula, params and var_weights need both formula and design.")
+        extras, scope = (
+            {"var_weights": var_weights, **varying(check_model(model))},
+            capture_context(1),
+        )
+        regression = read_regression(
+            model, formula, design, params, extras, scope or {}, observed=False
+        )
     for score in scores.values():
         used = default_score(check_model(model)) if score is None else score
-        objective, truth = specify_at(model, used, theta, fixed, design, read_n(n, design))
+        objective, truth = specify_at(
+            model, used, theta, fixed, design, read_n(n, design), regression
+        )
         if not objective.score.adaptive:
-            moments.check_defined(efficiency.tuned(objective, truth), truth)
+            check_defined(efficiency.tuned(objective, truth), truth)
         for method in methods:
             if check_choice("Each method", method, (*METHODS, "posterior")) != "posterior":
                 check_method(method, objective, information)
@@ -201,8 +225,8 @@ class _Study:
         if self.contamination:
             fraction, distribution = self.contamination
             others = distribution.rvs(size=x.shape, random_state=rng)
-            if objective.driven == (objective.model.location,):
-                others = others + objective.values(self.truth)[objective.driven[0]]
+            if objective.located:
+                others = others + objective.predictor(self.truth)
             hit = rng.random(x.shape[:2]) < fraction
             x[hit] = others[hit]
             if not objective.model.support.contains(x).all():

@@ -5,8 +5,12 @@ import pytest
 
 from srlib import datasets
 
-# The rows, and each column's mean, of the tables as exported from R.
+# The rows, and each numeric column's mean, of the tables as exported from R.
 TABLES = {
+    "mcycle": (133, {"times": 25.178947, "accel": -25.545865}),
+    "portpirie": (65, {"portpirie": 3.980615}),
+    "puromycin": (23, {"conc": 0.312174, "rate": 126.826087}),
+    "traffic": (184, {"year": 1961.5, "day": 46.5, "y": 21.548913}),
     "newcomb": (66, {"time": 26.212121}),
     "polar": (50, {"lat": -55.072, "long": 137.79}),
     "rail": (18, {"Rail": 3.5, "travel": 66.5}),
@@ -37,8 +41,8 @@ def test_table_is_as_exported(name):
     rows, means = TABLES[name]
     data = getattr(datasets, name)()
     assert data.index.equals(pd.RangeIndex(rows))
-    assert list(data.columns) == list(means)
-    assert data.mean(skipna=False).to_dict() == pytest.approx(means, abs=1e-6)
+    assert list(data.select_dtypes("number").columns) == list(means)
+    assert data.mean(skipna=False, numeric_only=True).to_dict() == pytest.approx(means, abs=1e-6)
 
 
 def test_changing_a_table_leaves_the_next_one_alone():

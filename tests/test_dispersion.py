@@ -14,8 +14,9 @@ from srlib.engine.loss import loss_of
 from srlib.models import quadrature
 from srlib.models.dispersed import beta_binomial, negative_binomial
 from srlib.models.special import LogRising
+from srlib.reading.sides import Side
 from srlib.reading.specification import specify
-from srlib.scores.base import GAMMA
+from srlib.scores.terms import GAMMA
 
 
 def columns(**values):
@@ -125,7 +126,7 @@ def test_a_slope_allows_for_the_unknown_power_of_the_variance():
     rng = np.random.default_rng(0)
     X = np.c_[np.ones(100), rng.normal(size=100)]
     y = rng.poisson(rng.gamma(np.exp(X @ [1.5, 0.5]) / 9, 9, (80, 100)))
-    objective = specify(sr.Poisson(), None, 1.0 * y, None, ["a", "b"], X)
+    objective = specify(sr.Poisson(), None, 1.0 * y, None, [Side(["a", "b"], X)])
     fits = estimate(objective, default=True, rivals=False)
     squares = ((fits.named[:, 1] - 0.5) / fits.errors[:, 1]) ** 2
     assert abs(squares.mean() - 1) < 2.5 * np.sqrt(2 / 80)

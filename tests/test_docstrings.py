@@ -8,7 +8,10 @@ import pytest
 import srlib as sr
 
 # The engine's side of two public classes, which the reference leaves out.
-INTERNAL = {"Model": {"location", "columns", "linked"}, "Sequential": {"supports", "pieces"}}
+INTERNAL = {
+    "Model": {"location", "columns", "predictor", "smooth"},
+    "Sequential": {"supports", "pieces"},
+}
 
 
 def examples(thing):

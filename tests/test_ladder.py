@@ -11,6 +11,7 @@ import srlib as sr
 from srlib.engine import tuning
 from srlib.engine.estimation import estimate
 from srlib.inference.intervals import limits
+from srlib.reading.sides import Side
 from srlib.reading.specification import specify
 from tests.checks import share_off
 
@@ -18,7 +19,9 @@ EFFICIENT = 1.2245
 
 
 def batch(X, y, score=None):
-    objective = specify(sr.Normal(), score, y, None, [f"b{j}" for j in range(X.shape[1])], X)
+    objective = specify(
+        sr.Normal(), score, y, None, [Side([f"b{j}" for j in range(X.shape[1])], X)]
+    )
     return estimate(objective, default=score is None, rivals=False)
 
 
@@ -75,7 +78,7 @@ def test_clean_data_pay_little(n, p, least):
 
 
 def test_that_rate_would_notice_a_lax_critical_value(monkeypatch):
-    monkeypatch.setattr(tuning, "chdtri", lambda k, _: 0.5 * k)
+    monkeypatch.setattr(tuning, "chdtri", lambda k, _: 0.3 * k)
     X, y = clean_samples(50, 3)[0]
     assert np.mean(batch(X, y).choice.height > 0) > 0.1
 
@@ -162,7 +165,7 @@ def test_a_batch_gets_the_estimates_and_errors_of_single_fits(model, score):
     rng = np.random.default_rng(5)
     X = design(50, 2, rng)
     y = rng.poisson(np.exp(2 + X[:, 1] / 4), (6, 50)) + 18.0 * (rng.random((6, 50)) < 0.15)
-    objective = specify(model, score, y, None, ["Intercept", "x"], X)
+    objective = specify(model, score, y, None, [Side(["Intercept", "x"], X)])
     fits = estimate(objective, default=score is None, rivals=False)
     for sample, named, errors in zip(y, fits.named, fits.errors, strict=True):
         fit = sr.regress("y ~ x", {"x": X[:, 1], "y": sample}, model=model, score=score)

@@ -8,6 +8,7 @@ from scipy import optimize, stats
 import srlib as sr
 from srlib.models import quadrature
 from srlib.models.interpolation import at_each
+from srlib.models.model import linked
 from tests import families
 
 CASES = {
@@ -36,13 +37,13 @@ def as_batch(values):
 @pytest.mark.parametrize("case", CASES)
 def test_a_rule_gives_the_mass_and_the_entropy(case):
     model, values, peer = CASES[case]
-    nodes, weights, mass = quadrature.rule(model, as_batch(values))
+    nodes, weights, log_mass = quadrature.rule(model, as_batch(values))
     if model.support.discrete:
         counts = np.arange(peer.isf(1e-15))
         entropy = -peer.pmf(counts) @ np.maximum(peer.logpmf(counts), -800)
     else:
         entropy = peer.entropy()
-    assert mass == pytest.approx(1, abs=1e-8)
+    assert log_mass == pytest.approx(0, abs=1e-8)
     found = -(weights * model.logpdf(nodes, as_batch(values))).sum()
     assert found == pytest.approx(entropy, abs=1e-7)
 
@@ -84,7 +85,9 @@ def test_a_divergent_sum_has_no_rule_and_no_draws():
         lambda x, q: x * sp.log(q), params={"q": "positive"}, support="counts", normalised=False
     )
     values = {"q": np.array([[0.5], [1.5], [0.75]])}
-    assert quadrature.rule(geometric, values).mass == pytest.approx([2, np.nan, 4], nan_ok=True)
+    assert np.exp(quadrature.rule(geometric, values).log_mass) == pytest.approx(
+        [2, np.nan, 4], nan_ok=True
+    )
     x = quadrature.draw(geometric, values, (3, 50), np.random.default_rng(0))
     assert np.isnan(x).all(axis=1).tolist() == [False, True, False]
 
@@ -96,7 +99,7 @@ def test_interpolation_is_exact_to_many_digits_and_leaves_rough_panels_alone():
         calls.append(len(at["mean"]))
         return [(np.exp(at["mean"]) + np.abs(at["mean"] - 1.1))[:, 0]]
 
-    (found,) = at_each(function, {"mean": eta}, sr.Poisson().linked)
+    (found,) = at_each(function, {"mean": eta}, linked(sr.Poisson(), ("mean",)))
     assert found == pytest.approx(np.exp(eta) + np.abs(eta - 1.1), rel=1e-9)
     assert sum(calls) < eta.size / 10
 

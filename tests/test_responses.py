@@ -12,7 +12,7 @@ from scipy import integrate, optimize, special, stats
 import srlib as sr
 from srlib.engine.loss import loss_of
 from srlib.models import quadrature
-from srlib.scores.base import GAMMA
+from srlib.scores.terms import GAMMA
 from tests import families
 
 LOG = sr.LogScore()

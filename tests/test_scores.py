@@ -106,7 +106,14 @@ def test_compiled_derivatives_match_sympy_to_order_four():
             assert_allclose(value, float(exact.subs({a: 0.6, b: 1.2})), rtol=1e-9, atol=1e-12)
 
 
-UNNORMALISED = sr.Model(lambda x, t: -t * x**4, params={"t": "positive"}, normalised=False)
+UNNORMALISED = sr.Model(
+    lambda x, t: -t * (x[0] ** 4 + x[1] ** 4),
+    params={"t": "positive"},
+    normalised=False,
+    dim=2,
+    start=lambda x: {"t": np.ones(len(x))},
+    sample=lambda rng, size, t: stats.gennorm.rvs(4, size=(*size, 2), random_state=rng) / t**0.25,
+)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
 from srlib.engine import moments
 from srlib.engine.estimation import estimate
@@ -21,7 +21,7 @@ from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order
 from srlib.engine.record import Estimate, Start, off_edges
 from srlib.engine.solver import minimise
-from srlib.engine.uncertainty import MODELLED
+from srlib.engine.uncertainty import MODELLED, t_over_normal
 from srlib.errors import InferenceError
 from srlib.priors.godambe import in_chunks, varying
 
@@ -63,9 +63,9 @@ def covering_limits(fitted: Estimate, rng: np.random.Generator) -> Goal:
     theta = _refits(objective, truth, fitted.asked, rng)
     goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), _variances(objective, truth)
     ratio, df = fitted.uncertainty.ratio[0], fitted.uncertainty.ratio_df[0]
-    widening = np.sqrt(ratio) * stdtrit(df, TAILS[1]) / ndtri(TAILS[1])
+    widening = np.sqrt(ratio) * t_over_normal(df, TAILS[1])
     # A lone parameter has nothing to adjust its standard error for.
-    variances = variance if k == 1 and not objective.p else _variances(objective, theta)
+    variances = variance if k == 1 and not objective.q else _variances(objective, theta)
     for j, domain in enumerate(objective.chart.domains):
         centre, points = (domain.to_line(at @ objective.basis[j]) for at in (truth[0], theta))
         knots, distances, widths = _ruler(objective, truth, j, np.sqrt(variance[0, j, j]))
@@ -120,7 +120,7 @@ def _error_if(
     on the standard error, it is ``alone``.
     """
     chart, free = objective.chart, varying(objective)
-    if j < objective.p or j not in free:
+    if j < objective.q or j not in free:
         return np.sqrt(variances[:, j, j])
     if free == [j]:
         return alone
@@ -140,7 +140,7 @@ def _ruler(objective: Objective, truth: np.ndarray, j: int, error: float) -> tup
     centre = domain.to_line(truth[0] @ objective.basis[j])
     reach = domain.period / 2 if domain.period else 16.0 if domain.edges else 1000 * error
     knots, widths = centre + reach * _KNOTS, np.full(len(_KNOTS), error)
-    if j >= objective.p and j in varying(objective):
+    if j >= objective.q and j in varying(objective):
         theta = np.repeat(truth, len(knots), axis=0)
         theta[:, j] = domain.from_line(knots)
         widths = np.sqrt(_variances(objective, theta)[:, j, j]) / domain.slope(knots)

@@ -22,6 +22,12 @@ def diagnose(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return halves[0].size / _time(centred, ratio), np.minimum(ratio, spread_ratio) ** -0.5
 
 
+def tail_size(chains: np.ndarray) -> np.ndarray:
+    """The lesser effective size of the indicators of each parameter's 5% and 95% points."""
+    ends = np.quantile(chains, [0.05, 0.95], axis=(1, 2), keepdims=True)
+    return np.minimum(*(diagnose(1.0 * (chains <= end))[0] for end in ends))
+
+
 def _compare(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centre each half-walker; give the share of the variance that lies within half-walkers."""
     _, count, steps = halves.shape

@@ -50,7 +50,10 @@ class PoleCheck:
         target = replace(self.target, box=ends)
         for j, way in target.ridges():
             if target.calibration.objective.chart.bounded[j] and np.isfinite(self.distance[0, j]):
-                v = np.outer(_WALK / target.frame.scale[j], way)
+                frame = target.frame
+                v = frame.from_point(
+                    frame.centre + np.outer(_WALK / frame.scale[j], way * frame.scale)
+                )
                 at_poles = np.nan_to_num(softmax(target(v))) @ self.beyond(v)
                 if (
                     at_poles.max() > 5 * MOST_AT_POLES

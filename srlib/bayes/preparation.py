@@ -56,7 +56,7 @@ def prepare(
         return settle(widened(fitted, kernel.spread), unbounded(kernel, density, within), within)
 
     kernel, density = calibrate(fitted, calibration, root, coordinates), build_prior(fitted, prior)
-    untuned = not objective.others if fitted.moderation else np.isinf(fitted.df[0]).all()
+    untuned = not objective.nuisance if fitted.moderation else np.isinf(fitted.df[0]).all()
     if calibration == "bootstrap":
         check_simulable(fitted)
     elif calibration != "normalised" or untuned:

@@ -133,7 +133,7 @@ def _grow(
         tried.append((outside, box, pilot, where, inside))
         widen = mass > min(_NEGLIGIBLE, mass.max()) / 4
         # Coefficients are correlated, so the tail of one is cut off by the box of another.
-        widen[:, : fitted.objective.p] = widen[:, : fitted.objective.p].any()
+        widen[:, : fitted.objective.q] = widen[:, : fitted.objective.q].any()
         reach = np.where(widen, 3 * reach, reach)
         rising = outside > min(1.5 * before + 3 * _NEGLIGIBLE, 0.4)
         if (anchored and rising and not target.taper) or (1.2 * reach > room)[mass > 0].any():

@@ -27,16 +27,22 @@ _POOL = 2**13
 class IndependenceMove(emcee.moves.Move):
     """A Metropolis-Hastings update from a fixed `Proposal`.
 
-    Proposals do not depend on the walkers, so they are drawn, scored and screened in large pools.
-    That spreads Python's overhead over thousands of points and leaves the chain's law unchanged.
+    Proposals do not depend on the walkers, so they are drawn, scored by emcee and screened in large
+    pools. That spreads Python's overhead over thousands of points and leaves the chain's law as it
+    was. ``steps_ahead`` says how many more steps a pool should serve.
     """
 
-    def __init__(self, target: Target, proposal: Proposal, rng: np.random.Generator) -> None:
-        self.target, self.proposal, self.rng = target, proposal, rng
-        self.steps_ahead = 1
-        self._pool = np.empty((0, len(target.frame.centre) + 3))
+    def __init__(self, proposal: Proposal, k: int) -> None:
+        self.proposal, self.steps_ahead = proposal, 1
+        self._pool = np.empty((0, k + 3))
         self._log_prob: np.ndarray | float = np.nan
         self._log_weight = np.zeros(0)
+        self._drawn = self._passed = 0
+
+    @property
+    def passing(self) -> float:
+        """The share of the points drawn so far that passed the screen, and could be offered."""
+        return max(self._passed, 1) / max(self._drawn, 1)
 
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, np.ndarray]:
         """Update every walker."""
@@ -45,7 +51,7 @@ class IndependenceMove(emcee.moves.Move):
             log_ratio = self._log_ratio(state.coords, state.log_prob)
             self._log_weight = np.maximum(log_ratio, 0)
         while len(self._pool) < walkers:
-            self._fill(max(self.steps_ahead, 2) * walkers - len(self._pool))
+            self._fill(model, max(self.steps_ahead, 2) * walkers - len(self._pool))
         offered, self._pool = self._pool[:walkers], self._pool[walkers:]
         log_prob, log_weight, threshold = offered[:, -3:].T
         accepted = self._log_weight < threshold
@@ -59,29 +65,20 @@ class IndependenceMove(emcee.moves.Move):
     def _log_ratio(self, v: np.ndarray, log_prob: np.ndarray) -> np.ndarray:
         return log_prob - self.proposal.mixture.densities(v)[0] - self.proposal.log_ceiling
 
-    def _fill(self, wanted: int) -> None:
+    def _fill(self, model: Any, wanted: int) -> None:
         """Add rows of a point, its log density, its log weight and the most that it can beat."""
-        v = self.proposal.mixture.draw(
-            min(int(wanted / self.proposal.passing) + 50, _POOL), self.rng
-        )
-        log_prob = self.target(v)
+        # emcee's own stream seeds each pool, which NumPy's newer generator draws twice as fast.
+        rng = np.random.default_rng(model.random.randint(2**31, size=4))
+        v = self.proposal.mixture.draw(min(int(wanted / self.proposal.passing) + 50, _POOL), rng)
+        log_prob, _ = model.compute_log_prob_fn(v)
         log_ratio = self._log_ratio(v, log_prob)
         # The mixture gives its draws in order of component, so those that pass are shuffled.
-        passed = np.flatnonzero(log_ratio + self.rng.standard_exponential(len(v)) > 0)
-        passed = self.rng.permutation(passed)
+        passed = rng.permutation(np.flatnonzero(log_ratio + rng.standard_exponential(len(v)) > 0))
+        self._drawn, self._passed = self._drawn + len(v), self._passed + len(passed)
         log_weight = np.maximum(log_ratio[passed], 0)
-        threshold = log_weight + self.rng.standard_exponential(len(passed))
+        threshold = log_weight + rng.standard_exponential(len(passed))
         rows = np.vstack([v.T.take(passed, axis=1), log_prob[passed], log_weight, threshold])
         self._pool = np.concatenate([self._pool.T, rows], axis=1).T
-
-
-class _Sampler(emcee.EnsembleSampler):
-    """emcee copies its generator's state at every step, which costs more than the step itself.
-
-    One sampler makes the whole chain, so the copy is never needed: the state is set once.
-    """
-
-    random_state = emcee.EnsembleSampler.random_state.getter(lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -161,9 +158,13 @@ def _attempt(
 ) -> tuple[Chain, np.ndarray]:
     """One run with a frozen proposal, extended while that looks likely to be enough."""
     local, k = plan.thin > 1, starts.shape[1]
-    independent = IndependenceMove(target, plan.proposal, rng)
+
+    def log_density(v: np.ndarray) -> list[float]:
+        return np.fmax(target(v), -np.inf).tolist()  # emcee loops over these, and refuses NaN
+
+    independent = IndependenceMove(plan.proposal, k)
     moves = [independent, emcee.moves.DEMove()] if local else [independent]
-    sampler = _Sampler(plan.walkers, k, target, moves=moves, vectorize=True)
+    sampler = emcee.EnsembleSampler(plan.walkers, k, log_density, moves=moves, vectorize=True)
     # emcee ignores any other kind of seed, and silently uses NumPy's global state instead.
     state = emcee.State(starts, random_state=np.random.MT19937(rng.integers(2**63)).state)
     # The walkers start as importance draws from the target, so a short burn-in is enough.
@@ -174,7 +175,9 @@ def _attempt(
         expect(int(independent.steps_ahead * plan.walkers * (1 / plan.proposal.passing + local)))
         state = sampler.run_mcmc(state, steps, thin_by=plan.thin, skip_initial_state_check=True)
         v = sampler.get_chain(discard=burn)
-        chain = _diagnose(target, v, float(sampler.acceptance_fraction.mean()))
+        # A point that the screen turned away was scored too, so it counts as a rejection.
+        scored = (1 / independent.passing + local) / len(moves)
+        chain = _diagnose(target, v, float(sampler.acceptance_fraction.mean() / scored))
         shortfall = _shortfall(chain, plan.ess)
         steps = math.ceil(len(v) * (1.08 * min(shortfall, 5) - 1))
         if not 1 < shortfall < 5 or (len(v) + steps) * plan.walkers * k > MAX_STORED:

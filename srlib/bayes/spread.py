@@ -12,8 +12,11 @@ from srlib.bayes.calibration import Calibration
 from srlib.bayes.importance import Weighted
 from srlib.bayes.poles import LOGIT_LIMIT
 from srlib.engine.record import Estimate
+from srlib.engine.uncertainty import t_over_normal
 from srlib.errors import fixed_stream
+from srlib.expansions.cumulants import MAX_VARIABLES
 from srlib.inference.intervals import limits
+from srlib.models.domains import Chart
 from srlib.priors.prior import Factor, Prior
 
 _LEAST_SPREAD = 0.85
@@ -115,17 +118,17 @@ def with_t_tails(fitted: Estimate) -> Estimate:
     p, least = fitted.objective.p, 1 / fitted.moderation.spare
     own = np.maximum(1 / df - least, 0)
     own[:, :p] *= (1 + 3 / (p + 2)) / 2
-    widening = stdtrit(1 / np.minimum(least + own, 1 / df), TAILS[1]) / ndtri(TAILS[1])
-    widening /= _scale_widening(fitted)
-    widening[:, p:] = 1  # these are given their limits afterwards
+    widening = t_over_normal(1 / np.minimum(least + own, 1 / df), TAILS[1])
+    widening[:, :p] /= _scale_widening(fitted)
+    widening[:, fitted.objective.q :] = 1  # these are given their limits afterwards
     return fitted.knowing(joint=fitted.moderation.sandwich(variance * widening**2))
 
 
 def _scale_widening(fitted: Estimate) -> float:
     """The part of a t quantile that a posterior gains by itself, from an unknown scale."""
     assert fitted.moderation
-    spare = fitted.moderation.spare[0, 0] if fitted.objective.others else np.inf
-    return float(stdtrit(spare, TAILS[1]) / ndtri(TAILS[1]))
+    spare = fitted.moderation.spare[0, 0] if fitted.objective.nuisance else np.inf
+    return float(t_over_normal(spare, TAILS[1]))
 
 
 @np.errstate(all="ignore")
@@ -133,20 +136,24 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
     """Give the posterior the small-sample accuracy of the confidence intervals.
 
     Each parameter that is not a coefficient takes the limits of r_S; or the default ones, where r_S
-    has none or is not to be trusted. The coefficients share one factor. It makes up for the
-    difference between what an unknown scale adds to their tails and what a t quantile would.
+    has none or is not to be trusted. A predictor's coefficients share one factor. It makes up for
+    the difference between what an unknown scale adds to their tails and what a t quantile would.
     """
     assert fitted.moderation
-    objective, p, k = fitted.objective, fitted.objective.p, len(fitted.objective.names)
+    objective, k = fitted.objective, len(fitted.objective.names)
     goal = Goal(np.full((2, k), np.nan), np.ones(k))
-    if p:
-        rows = fitted.moderation.axes[0][0, :p]
+    for place in objective.linear_slices:
+        rows = fitted.moderation.axes[0][0, place]
         along = Weighted(objective.from_named(draws.values) @ rows.T, draws.weights)
         lengths = np.diff(along.interval(2 * TAILS[0]))[:, 0]
-        errors = np.sqrt(np.diag(rows @ fitted.joint.V[0] @ rows.T)) * _scale_widening(fitted)
-        goal.spread[:p] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
-    fits, chart, left = fitted, objective.chart, np.arange(k) >= p
-    quick = left & ~fits.located & fits.regular & (not fits.counts) & (p * p <= objective.n)
+        errors = np.sqrt(np.diag(rows @ fitted.joint.V[0] @ rows.T))
+        errors *= _scale_widening(fitted) if place.stop == objective.p else 1.0
+        goal.spread[place] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
+    if objective.curve:  # its posterior may bend, and is then wide along every straight axis
+        goal.spread[: objective.p] = _as_long_as_intervals(fitted, draws)
+    fits, chart, left = fitted, objective.chart, np.arange(k) >= objective.q
+    expands = not (fits.counts or objective.curve or len(objective.variables) > MAX_VARIABLES)
+    quick = left & ~fits.located & fits.regular & expands & (objective.q**2 <= objective.n)
     for method, suited in (("skew", quick), ("auto", True)):
         if (which := np.flatnonzero(left & suited)).size:
             ends = limits(fits, which, 2 * TAILS[0], method, fixed_stream())[0].T
@@ -155,6 +162,21 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
             holds &= ends[1] < np.minimum(chart.high[which], ends[0] + turn)
             goal.limits[:, which[holds]], left[which[holds]] = ends[:, holds], False
     return matched(kernel, draws, goal, least=0.0)
+
+
+def _as_long_as_intervals(fitted: Estimate, draws: Weighted) -> float:
+    """The mean factor by which a curve's confidence intervals are longer than the posterior's."""
+    chart, which = (
+        Chart(fitted.objective.chart.domains[: fitted.objective.p]),
+        np.arange(fitted.objective.p),
+    )
+    ends = (
+        limits(fitted, which, 2 * TAILS[0], "auto", fixed_stream())[0],
+        draws.interval(2 * TAILS[0])[which],
+    )
+    wanted, found = (np.diff(chart.to_line(each.T), axis=0) for each in ends)
+    ratios = np.log(wanted / found)
+    return float(np.exp(np.nan_to_num(np.median(ratios[np.isfinite(ratios)]))))
 
 
 def as_wide_as_t(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:

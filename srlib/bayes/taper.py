@@ -47,7 +47,7 @@ class Taper:
         # An unknown scale gives the other parameters the tails of a t distribution.
         spare = max(objective.count[0] - max(objective.p, 1), 1)
         outside = np.clip(float(objective.n) ** -3, 1e-15, _OUTSIDE)
-        square = k * fdtri(k, spare, 1 - outside) if objective.others else chdtri(k, outside)
+        square = k * fdtri(k, spare, 1 - outside) if objective.nuisance else chdtri(k, outside)
         radius = min(np.sqrt(square), _WIDEST + np.sqrt(k))
         return cls(kernel.coordinates.to_line(modes), metric, float(radius), ceiling)
 

@@ -102,7 +102,9 @@ class Target:
         undo, chart = np.linalg.inv(calibration.C), calibration.objective.chart
         stretched = calibration.coordinates.bounded
         for j in np.flatnonzero(chart.bounded).tolist():
-            way = undo[:, j] * stretched if stretched[j] else np.eye(len(scale))[j]
+            way = (
+                undo[:, j] * (stretched | ~chart.bounded) if stretched[j] else np.eye(len(scale))[j]
+            )
             yield j, way / scale * scale[j] / way[j]
 
     def contains(self, point: np.ndarray) -> np.ndarray:

@@ -11,13 +11,17 @@ from importlib.resources import files
 import pandas as pd
 
 __all__ = [
+    "mcycle",
     "newcomb",
     "polar",
+    "portpirie",
+    "puromycin",
     "rail",
     "salinity",
     "stackloss",
     "stars_cyg",
     "telef",
+    "traffic",
     "turtles",
     "wind",
 ]
@@ -242,3 +246,101 @@ def rail() -> pd.DataFrame:
     2     1      54
     """
     return _read("rail")
+
+
+def puromycin() -> pd.DataFrame:
+    """The rate of an enzyme's reaction, in cells treated with puromycin or not.
+
+    Returns
+    -------
+    pandas.DataFrame
+        23 rows: ``conc`` (the substrate's concentration), ``rate`` and ``state`` (treated or
+        untreated).
+
+    Notes
+    -----
+    Source: Bates and Watts (1988), *Nonlinear Regression Analysis and Its Applications*.
+    Carried by the R package datasets, under the GPL.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.puromycin().head(2)
+       conc  rate    state
+    0  0.02    76  treated
+    1  0.02    47  treated
+    """
+    return _read("puromycin")
+
+
+def mcycle() -> pd.DataFrame:
+    """The acceleration of a head in a simulated motorcycle crash.
+
+    Returns
+    -------
+    pandas.DataFrame
+        133 rows: ``times`` (milliseconds after the impact) and ``accel`` (in g).
+
+    Notes
+    -----
+    Source: Silverman (1985), *Journal of the Royal Statistical Society* B 47.
+    Carried by the R package MASS, under the GPL, version 2 or 3.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.mcycle().head(2)
+       times  accel
+    0    2.4    0.0
+    1    2.6   -1.3
+    """
+    return _read("mcycle")
+
+
+def portpirie() -> pd.DataFrame:
+    """The highest sea level of each year at Port Pirie, South Australia.
+
+    Returns
+    -------
+    pandas.DataFrame
+        65 rows: ``portpirie``, the level in metres.
+
+    Notes
+    -----
+    Source: Coles (2001), *An Introduction to Statistical Modeling of Extreme Values*.
+    Carried by the R package evd, under the GPL, version 3.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.portpirie().head(2)
+       portpirie
+    0       4.03
+    1       3.83
+    """
+    return _read("portpirie")
+
+
+def traffic() -> pd.DataFrame:
+    """Daily road accidents in Sweden, with and without a speed limit.
+
+    Returns
+    -------
+    pandas.DataFrame
+        184 rows: ``year``, ``day`` (the same 92 in each year), ``limit`` (yes or no) and ``y``, the
+        number of accidents.
+
+    Notes
+    -----
+    Source: Svensson (1981).
+    Carried by the R package MASS, under the GPL, version 2 or 3.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.traffic().head(2)
+       year  day limit   y
+    0  1961    1    no   9
+    1  1961    2    no  11
+    """
+    return _read("traffic")

@@ -48,8 +48,8 @@ class Condensed(NamedTuple):
         """
         result: Derivatives = {}
         size = np.zeros(())
-        for term, (at, count) in zip(self.loss.terms, self.parts, strict=True):
-            derivatives = self.loss.evaluate(term, term.pointwise, at, values, names, order)
+        for j, (at, count) in enumerate(self.parts):
+            derivatives = self.loss.evaluators[j](self.loss.terms[j].loss, at, values, names, order)
             points = at[0].shape[-1]
             for index, part in derivatives.items():
                 result[index] = result.get(index, 0) + count * total(part, points)

@@ -13,7 +13,7 @@ from srlib.engine.smoothstep import taper
 from srlib.engine.solver import Solution, Status, minimise
 
 _RULED_OUT, _DOUBTED = (4.0, 5.5), (3.5, 5.5)  # quantile residuals
-_IGNORED = (0.05, 0.005)  # Tsallis weights; deleting a row that still pulls could tip the fit
+_IGNORED = (0.05, 0.005)  # the score's weights; deleting a row that still pulls could tip the fit
 _LEVERAGE = 0.1  # those weights are for this leverage or more
 REMOTE = np.mean(_RULED_OUT)
 _SCREEN = (5.0, 25.0)  # falls in log density short of the first residual, and past the second
@@ -39,8 +39,11 @@ def with_deletions(objective: Objective, theta: np.ndarray) -> Objective:
         return objective
     fall = objective.falls(theta)
     # A row's pull on its own residual goes as its weight times its leverage.
-    leverage = objective.design.leverage if objective.design and objective.p else 1 / objective.n
-    size = (objective.gamma[:, None] - 1) * fall - np.log(np.minimum(leverage / _LEVERAGE, 1))
+    leverage = (
+        objective.main.covariates.leverage if objective.main and objective.p else 1 / objective.n
+    )
+    log_weight = objective.loss.log_weights(objective.x, objective.centred_values(theta), fall)
+    size = -log_weight - np.log(np.minimum(leverage / _LEVERAGE, 1))
     if not (faint := (size > -np.log(_IGNORED[0])) & (fall > _SCREEN[0])).any():
         return objective
     kept, pulls = np.ones(fall.shape), taper(size[faint], *-np.log(_IGNORED))
@@ -54,7 +57,7 @@ def without_impossible(objective: Objective, start: np.ndarray) -> Objective:
         return objective
     kept = (fall := objective.falls(start)) < _OVERFLOWING
     if objective.model.predictor:
-        predictor = objective.values(start)[objective.model.predictor]
+        predictor = objective.predictor(start)
         usual = np.abs(predictor - np.median(predictor, axis=1)[:, None]) < _WILD
         kept &= (fall < _SCREEN[1]) | usual
     kept |= ~kept.any(axis=1, keepdims=True)  # then it is the start that is impossible

@@ -8,36 +8,43 @@ from functools import cached_property
 
 import numpy as np
 
+from srlib.engine.jacobian import Columns
 from srlib.engine.linalg import equilibrate
 from srlib.errors import InferenceError, listing
+from srlib.models.domains import REAL, Domain
 
 MAX_COEFFICIENTS = 500
 _QR_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class Design:
+class Design(Columns):
     """Columns ``matrix`` (n, p) with mean square 1 and no correlation, spanning the user's own.
 
     The engine's coefficients are for these columns; ``basis @ coefficients`` gives the user's.
-    The columns whose coefficients are ``held`` have gone into the ``offset``.
+    The columns whose coefficients are ``held``, by position, have gone into the ``offset``. Each
+    row has been divided by its known relative ``spread``, if there is one.
     """
 
     names: tuple[str, ...]
-    matrix: np.ndarray
     basis: np.ndarray
     offset: np.ndarray | None = None
-    held: dict[str, float] = field(default_factory=dict)
+    held: dict[int, float] = field(default_factory=dict)
+    spread: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, names: Sequence[str], X: np.ndarray, offset: np.ndarray | None, held: dict[str, float]
+        cls,
+        names: Sequence[str],
+        X: np.ndarray,
+        offset: np.ndarray | None,
+        fixed: dict[str, float],
+        spread: np.ndarray | None = None,
     ) -> Design:
-        """Orthogonalise the columns that are not ``held``; refuse one that the rest determine."""
-        if given := [names.index(name) for name in held]:
-            shift = X[:, given] @ list(held.values())
-            offset = shift if offset is None else offset + shift
-            X, names = np.delete(X, given, axis=1), [name for name in names if name not in held]
+        """Orthogonalise the columns that are not ``fixed``; refuse one that the rest determine."""
+        held = {j: fixed[name] for j, name in enumerate(names) if name in fixed}
+        names = [name for name in names if name not in fixed]
+        X, offset = _free_columns(X, offset, held, spread)
         n, p = X.shape
         if p > MAX_COEFFICIENTS:
             raise InferenceError(
@@ -49,21 +56,47 @@ class Design:
                 f"There are {p} coefficients but only {n} usable rows. Drop terms or add rows."
             )
         if p == 0:
-            return cls((), X, np.zeros((0, 0)), offset, held)
+            return cls(X, (), np.zeros((0, 0)), offset, held, spread)
         R = _triangle(X)
         _refuse_aliased(names, R)
         basis = np.linalg.inv(R * np.sign(np.diag(R))[:, None]) * np.sqrt(n)
         # Columns are kept contiguous, which halves the cost of weighting the rows.
-        return cls(tuple(names), (basis.T @ X.T).T, basis, offset, held)
+        return cls((basis.T @ X.T).T, tuple(names), basis, offset, held, spread)
+
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        """The domains of the coefficients."""
+        return (REAL,) * len(self.names)
+
+    @property
+    def covariates(self) -> Design:
+        """Itself, as a `Curve` has a design of its covariates."""
+        return self
+
+    def on(self, X: np.ndarray, offset: np.ndarray | None, spread: np.ndarray | None) -> Design:
+        """The design of other rows ``X`` of the user's columns, in the same basis."""
+        X, offset = _free_columns(X, offset, self.held, spread)
+        return replace(self, matrix=X @ self.basis, offset=offset, spread=spread)
 
     def rows(self, rows: slice | np.ndarray) -> Design:
         """The design of some rows, in the same basis."""
-        offset = None if self.offset is None else self.offset[rows]
-        return replace(self, matrix=self.matrix[rows], offset=offset)
+        offset, spread = (None if v is None else v[rows] for v in (self.offset, self.spread))
+        return Design(self.matrix[rows], self.names, self.basis, offset, self.held, spread)
 
-    def columns(self) -> np.ndarray:
+    def columns(self, which: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The user's own columns, (n, p)."""
-        return self.matrix @ np.linalg.inv(self.basis)
+        X = self.matrix @ np.linalg.inv(self.basis)[:, which]
+        return X if self.spread is None else X * self.spread[:, None]
+
+    def tangent(self, coefficients: np.ndarray) -> Design:
+        """Itself, as the derivative of the `predictor`."""
+        return self
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """See `Columns.times`; one product serves the whole batch."""
+        size, count, p = vectors.shape
+        products = vectors.reshape(size * count, p) @ self.matrix.T
+        return products.reshape(size, count, len(self.matrix))
 
     def predictor(self, coefficients: np.ndarray, *, by_column: bool = False) -> np.ndarray:
         """The linear predictor (batch, n); ``by_column`` keeps the batch axis contiguous."""
@@ -71,11 +104,11 @@ class Design:
         return eta if self.offset is None else eta + self.offset
 
     def sum(self, weights: np.ndarray) -> np.ndarray:
-        """The weighted sum of the rows, (batch, p), for weights (batch, n) or (batch, 1)."""
+        """See `Columns.sum`."""
         return weights * self._column_sums if _constant(weights) else weights @ self.matrix
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        """The weighted sum of the rows' outer products, (batch, p, p)."""
+        """See `Columns.gram`."""
         n, p = self.matrix.shape
         if _constant(weights):
             return np.asarray(weights)[..., None] * self._gram
@@ -97,19 +130,13 @@ class Design:
             return steps.sum(axis=0) < 3
 
         # A few rows rule out most columns, and spare sorting them whole.
-        inverse_basis = np.linalg.inv(self.basis)
-        few = has_few_values(self.matrix[:200] @ inverse_basis)
-        few[few] = has_few_values(self.matrix @ inverse_basis[:, few])
+        few = has_few_values(self.rows(slice(200)).columns())
+        few[few] = has_few_values(self.columns(few))
         return few
 
     def discrete_directions(self) -> np.ndarray:
         """An orthonormal basis (p, d) of the moves along the `discrete` columns alone."""
         return np.linalg.qr(np.linalg.inv(self.basis)[:, self.discrete])[0]
-
-    @cached_property
-    def third_moments(self) -> np.ndarray:
-        """The sums over rows of all products of three columns, (1, p**3)."""
-        return np.stack([self.gram(column[None]) for column in self.matrix.T]).reshape(1, -1)
 
     @cached_property
     def _column_sums(self) -> np.ndarray:
@@ -124,6 +151,17 @@ class Design:
         return (self.matrix[:, :, None] * self.matrix[:, None, :]).reshape(
             len(self.matrix), len(self.names) ** 2
         )
+
+
+def _free_columns(
+    X: np.ndarray, offset: np.ndarray | None, held: dict[int, float], spread: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    if held:
+        shift = X[:, list(held)] @ list(held.values())
+        X, offset = np.delete(X, list(held), axis=1), shift if offset is None else offset + shift
+    if spread is None:
+        return X, offset
+    return X / spread[:, None], None if offset is None else offset / spread
 
 
 @np.errstate(all="ignore")

@@ -9,9 +9,9 @@ from scipy.special import chdtri
 
 from srlib.engine import moments
 from srlib.engine.objective import Objective, Totals
+from srlib.models.counts import Poisson, is_binomial
 from srlib.models.dispersed import Dispersed, beta_binomial, negative_binomial
-from srlib.models.model import LINKS, Model, Values
-from srlib.models.responses import Poisson, is_binomial
+from srlib.models.model import Model, Values
 
 SHAPE = ("dispersion", "power")
 # In log-likelihood units. The first moves a dispersion by at most 0.05 standard errors; the second
@@ -56,7 +56,7 @@ def widened(objective: Objective) -> Objective:
     if not (wider := wider_family(objective)) or np.ptp(objective.x) == 0:
         return objective
     fixed = objective.fixed | {"typical": wider.typical(objective.x, **objective.known)}
-    if "power" in wider.family.params and not objective.design:  # one mean cannot show a power
+    if "power" in wider.family.params and not objective.main:  # one mean cannot show a power
         fixed["power"] = 2.0
     return _as(Widened, replace(objective, family=wider.family, fixed=fixed))
 
@@ -123,7 +123,7 @@ def variance_with_shape_free(objective: Objective, theta: np.ndarray) -> np.ndar
     if not wider or objective.family is not wider.family:
         return None
     fixed, (size, k) = dict(objective.fixed), theta.shape
-    names = SHAPE[: 1 + bool("power" in fixed and objective.design)]
+    names = SHAPE[: 1 + bool("power" in fixed and objective.main)]
     shape = np.column_stack([fixed.pop(name) * np.ones(size) for name in names])
     shape[:, 0] = np.maximum(shape[:, 0], 1.001)
     V = with_power_unsure(replace(objective, fixed=fixed), np.c_[theta, shape])[1]
@@ -149,10 +149,7 @@ def _values(objective: Objective, theta: np.ndarray) -> Values:
     """The family's own parameters, with the link undone."""
     values = objective.values(theta)
     at = {name: values[name] for name in objective.family.symbols}
-    if objective.design and objective.family.linear:
-        name, link = objective.family.linear
-        at[name] = LINKS[link].from_line(at[name])
-    return at
+    return at | {name: link.from_line(at[name]) for name, link in objective.model.links.items()}
 
 
 def _as(kind: type[Objective], objective: Objective) -> Objective:

@@ -12,6 +12,7 @@ from srlib.errors import InferenceError
 from srlib.scores.base import MAX_GAMMA
 
 NORMAL_ALPHA = 0.2245  # the gamma - 1 at which a normal mean has efficiency 0.95
+_MARGIN, _HALVINGS = 2.5, 5  # the variance must be finite at this multiple of an efficient alpha
 
 Excess = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -75,6 +76,11 @@ def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
         costly = usable[~(excess(alpha[usable], usable) < 1e-3)]
         if costly.size:
             alpha[costly] = _secant(excess, costly, NORMAL_ALPHA, 1e-3)
+        # One row whose density has a pole costs little, until suddenly its variance is infinite.
+        for _ in range(_HALVINGS):
+            if costly.size:
+                costly = costly[np.isnan(excess(_MARGIN * alpha[costly], costly))]
+                alpha[costly] /= 2
     return np.minimum(alpha, NORMAL_ALPHA)
 
 

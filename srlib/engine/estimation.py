@@ -7,17 +7,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from srlib.engine import dispersion, efficiency, failures, moments, starts, tuning
+from srlib.engine import dispersion, efficiency, failures, starts, tuning
 from srlib.engine.deletion import Rungs
 from srlib.engine.ladder import SUBSAMPLE, Ladder
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate, Start
+from srlib.engine.regularity import check_defined
 from srlib.engine.rivals import drop_duplicates, rival_share
 from srlib.engine.solver import Solution, Status, minimise
 from srlib.engine.spreads import with_level_spreads
 from srlib.engine.uncertainty import resolved
 from srlib.errors import InferenceError
+from srlib.models.domains import REAL
 from srlib.models.model import Model
 
 
@@ -39,9 +41,9 @@ def fit_one(
     for found in (solution, result.rival):
         found.theta[:] = objective.chart.wrap(found.theta)
     if result.regular[0]:
-        moments.check_defined(objective, solution.theta)
+        check_defined(objective, solution.theta)
     elif np.isfinite(objective.chart.to_line(result.start)).all():
-        moments.check_defined(objective, result.start)
+        check_defined(objective, result.start)
     if not solution.found[0]:
         raise InferenceError(failures.why_no_minimum(result, labels))
     if not np.isfinite(result.sandwich.V + result.sandwich.G).all():
@@ -65,7 +67,8 @@ def estimate(
     choose.
     """
     sample = thinned(objective, SUBSAMPLE)
-    guess = starts.plain(sample) if objective.loss.convex else None
+    convex = objective.loss.convex and not objective.curve
+    guess = starts.plain(sample) if convex else None
     first = _first_start(sample, start, guess)
     if objective.score.adaptive or (default and objective.loss.bounded):
         second = _second_start(sample, start) if rivals else None
@@ -89,6 +92,8 @@ def _as_given(
         at = first if start is None else starts.robust(sample)
         gamma = efficiency.tuned(thinned(sample, 600), at).gamma
         objective, sample = (each.scored_by(objective.score, gamma) for each in (objective, sample))
+    if len(objective.predictors) > 1 and start is None:
+        first = _with_constant_spread(sample, first)
     solution = minimise(sample, first)
     rival = Solution(*(part.copy() for part in solution))
     # Where most rows are fitted exactly, a minimum near least squares would only mislead.
@@ -106,6 +111,16 @@ def _as_given(
     return Estimate(
         objective, first, solution, rival, rival_share(objective, solution, rival), start
     )
+
+
+def _with_constant_spread(objective: Objective, first: np.ndarray) -> np.ndarray:
+    """The minimum with the first predictor alone, from which the other predictors set out."""
+    simple, values = starts.constant(objective), objective.values(first)
+    links = objective.model.links
+    shared = [links.get(name, REAL).from_line(values[name].mean(axis=1)) for name in simple.others]
+    found = minimise(simple, np.column_stack([first[:, : objective.p], *shared]))
+    regular = (found.status == Status.REGULAR)[:, None]
+    return np.where(regular, starts.from_constant(objective, found.theta), first)
 
 
 def _on_a_ladder(
@@ -198,10 +213,10 @@ def _first_start(objective: Objective, start: Start, guess: np.ndarray | None) -
         return starts.likelihood(objective)
     if start is not None and np.isfinite(start).all():
         return objective.from_named(np.broadcast_to(start, (len(objective.x), start.shape[1])))
-    guess = starts.robust(objective) if guess is None else guess
+    guess = starts.robust(objective, start) if guess is None else guess
     if start is None:
         return guess
-    return objective.from_named(np.where(np.isnan(start), guess @ objective.basis.T, start))
+    return objective.from_named(np.where(np.isnan(start), objective.to_named(guess), start))
 
 
 def _second_start(objective: Objective, start: Start) -> np.ndarray:

@@ -12,13 +12,15 @@ from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError, listing, rows_named
 
+_LIMITS = {"NegativeBinomial": ("size", "Poisson()"), "BetaBinomial": ("rho", "Binomial(trials)")}
+
 
 @np.errstate(all="ignore")
 def why_no_minimum(result: Estimate, labels: pd.Index | None = None) -> str:
     """The first cause that fits, with its cure."""
     labels = pd.RangeIndex(result.objective.n) if labels is None else labels
     fitted_too_well = _separation if result.objective.model.support.discrete else _exact_fit
-    return fitted_too_well(result, labels) or _overflow(result, labels) or _drift(result)
+    return fitted_too_well(result, labels) or _overflow(result, labels) or _drift(result, labels)
 
 
 def _exact_fit(result: Estimate, labels: pd.Index) -> str | None:
@@ -27,7 +29,11 @@ def _exact_fit(result: Estimate, labels: pd.Index) -> str | None:
     exact, how = which.ravel() == counts.argmax(), "are tied"
     if x.ndim == 1:
         how += f" at {x[exact][0]:.6g}"
-    if objective.p and (plane := _on_a_plane(objective)).sum() > max(exact.sum(), objective.p):
+    if (
+        objective.design
+        and objective.p
+        and (plane := _on_a_plane(objective)).sum() > max(exact.sum(), objective.p)
+    ):
         exact, how = plane, "lie exactly on one line or plane"
     scales = [name for name in objective.others if objective.model.params[name].edges == 1]
     if not scales or exact.sum() < max(
@@ -49,7 +55,7 @@ def _exact_fit(result: Estimate, labels: pd.Index) -> str | None:
 
 def _on_a_plane(objective: Objective) -> np.ndarray:
     assert objective.design
-    if objective.model.location not in objective.driven and objective.model.support.low != 0:
+    if not objective.located and objective.model.support.low != 0:
         return np.zeros(objective.n, dtype=bool)
 
     def response(part: Objective) -> np.ndarray:
@@ -100,6 +106,18 @@ def _overflow(result: Estimate, labels: pd.Index) -> str | None:
     wild = ~np.isfinite(np.broadcast_to(sum(parts), (1, result.objective.n))[0])
     if not 0 < wild.sum() < len(wild):
         return None
+    objective = result.objective
+    if objective.curve and not np.isfinite(objective.predictor(result.start)).all():
+        return (
+            "At the start, the formula is undefined, or outside the range of "
+            f"{objective.driven[0]!r}, in {rows_named(labels[wild])}. Check it and the domains in "
+            "params, or give another start=."
+        )
+    if objective.loss.may_vanish:
+        return (
+            f"At the start, {rows_named(labels[wild])} would be outside the model's support. Give "
+            "a start= at which every row is possible, or use a robust score such as Tsallis()."
+        )
     return (
         f"The score cannot be computed in {rows_named(labels[wild])}: the density is undefined "
         "there, or the values are so extreme that it overflows. If they are codes for missing "
@@ -107,9 +125,17 @@ def _overflow(result: Estimate, labels: pd.Index) -> str | None:
     )
 
 
-def _drift(result: Estimate) -> str:
+def _drift(result: Estimate, labels: pd.Index) -> str:
     objective, chart = result.objective, result.objective.chart
     start, end = (chart.to_line(theta[0]) for theta in (result.start, result.solution.theta))
+    before, after = (objective.values(theta) for theta in (result.start, result.solution.theta))
+    for name in objective.driven[1:]:
+        if (rows := np.abs(after[name] - before[name])[0] > 15).any():
+            return (
+                f"The score keeps falling as {name!r} runs to the end of its range in "
+                f"{rows_named(labels[rows].unique())}. They are too few, or too alike, to give it "
+                f"a value of their own. Drop terms from the formula for {name!r}, or merge levels."
+            )
     lost = chart.bounded & ~(np.abs(end - start) < 15)
     if not lost.any() and np.isfinite(start).all():
         return (
@@ -117,10 +143,18 @@ def _drift(result: Estimate) -> str:
             f"of {listing(objective.names)}. Check that the data and the score determine every "
             "parameter; hold one with fixed=, or give start=."
         )
+    name, limit = _LIMITS.get(objective.model.name, ("", ""))
+    if name in np.array(objective.names)[lost & ((end > start) == (name == "size"))]:
+        return (
+            f"The counts that the score gives weight to are not over-dispersed, so {name!r} runs "
+            f"to the end of its range. Use {limit}, which is the model's limit there."
+        )
     cure = "Hold that parameter with fixed=, or use a model without it."
     if np.isfinite(chart.half_turn).any() and (end < start)[lost].all():
         cure = "The data show no preferred direction. Hold the direction with fixed=."
-    elif objective.loss.bounded:
+    elif objective.loss.bounded and not (
+        objective.model.support.discrete or lost[: objective.p].any()
+    ):
         cure = (
             "A robust score does this when it can fit some rows exactly, as when there are few for "
             "each coefficient. Use a larger gamma, as in Brier(), or LogScore(), or hold that "

@@ -17,6 +17,7 @@ from srlib.engine import linalg
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
+from srlib.models.domains import Domain
 
 _FINALISTS = 6
 _REFINEMENTS = 5
@@ -56,16 +57,79 @@ def plane(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Plan
     coefficients = _least_scale(design, y, half) if continuous else np.zeros((len(y), p))
     if not continuous or p - continuous > 1:
         coefficients = _with_levels_refitted(design, y, coefficients)
-    scale = _order_statistic(np.abs(y - coefficients @ design.matrix.T), half)
-    # The best half fits too well by chance, and more so the more slopes there are to choose.
-    scale = 1.4826 * (1 + (3 + continuous * (1 + (40 / n) ** 2)) / max(n - p, 1)) * scale
-    cut = np.maximum(np.interp(n / p, _ROWS_EACH, _CUTS) * scale, 1.25 * step)[:, None]
+    scale, cut = readmission(y - coefficients @ design.matrix.T, p, continuous)
+    cut = np.maximum(cut, 1.25 * np.reshape(step, (-1, 1)))
     if not continuous or p - continuous > 1:
         _adopt_stranded_levels(design, y, coefficients, cut)
     for _ in range(3):
         kept = np.abs(y - coefficients @ design.matrix.T) <= cut
         coefficients = refit(design, y, coefficients, kept * 1.0)
     return Plane(coefficients, np.maximum(scale, step / 2))
+
+
+def around_a_circle(design: Design, y: np.ndarray, circle: Domain) -> Plane:
+    """The `plane` of angles, each of which is first moved to its turn nearest some guess.
+
+    The guesses are three constant directions, and a plane that grows outwards from the central
+    rows, and so can follow a trend through several turns.
+    """
+    assert circle.period
+    (n, p), unit = design.matrix.shape, 2 * np.pi / circle.period
+
+    def mean_direction(angles: np.ndarray) -> np.ndarray:
+        return np.angle(np.exp(1j * unit * angles).sum(axis=1, keepdims=True)) / unit
+
+    order, count = np.argsort(design.leverage, kind="stable"), max(3 * p, n // 16)
+    centre = mean_direction(y[:, order[:count]])
+    grown = least_squares(design, centre * np.ones_like(y))
+    while count < n:
+        weights = 1.0 * np.isin(np.arange(n), order[:count])
+        for _ in range(2):
+            fitted = grown @ design.matrix.T
+            near = circle.wrap(y, fitted)
+            grown = refit(design, near, grown, weights * np.cos(unit * (near - fitted) / 2) ** 2)
+        count += count // 2
+    guesses = [mean_direction(y) + turn * circle.period for turn in (0, 1 / 3, -1 / 3)]
+    planes, fits = [], []
+    for guess in (*guesses, grown @ design.matrix.T):
+        first = plane(design, circle.wrap(y, guess)).coefficients
+        planes.append(plane(design, circle.wrap(y, first @ design.matrix.T)))
+        fits.append(np.cos(unit * (y - planes[-1].coefficients @ design.matrix.T)).sum(axis=1))
+    # A near tie goes to the first, which turns the least.
+    best = (np.array(fits) - 1e-6 * np.arange(len(fits))[:, None]).argmax(axis=0)
+    coefficients, scale = (
+        np.array(part)[best, np.arange(len(y))] for part in zip(*planes, strict=True)
+    )
+    return Plane(nearest_turns(design, coefficients, circle), scale)
+
+
+def nearest_turns(design: Design, coefficients: np.ndarray, circle: Domain) -> np.ndarray:
+    """Bring the intercept, and each level's own effect, within half a turn of zero."""
+    named, X = coefficients @ design.basis.T, design.columns()
+    whole = design.discrete & np.isclose(X, np.round(X)).all(axis=0)
+    return np.linalg.solve(design.basis, np.where(whole, circle.wrap(named), named).T).T
+
+
+def readmission(residual: np.ndarray, p: int, slopes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scale (batch,) of an S-estimate's residuals, and the size up to which rows return."""
+    n = residual.shape[1]
+    scale = _order_statistic(np.abs(residual), min((n + p + 1) // 2, n))
+    # The best half fits too well by chance, and more so the more slopes there are to choose.
+    scale = 1.4826 * (1 + (3 + slopes * (1 + (40 / n) ** 2)) / max(n - p, 1)) * scale
+    return scale, np.interp(n / p, _ROWS_EACH, _CUTS) * scale[:, None]
+
+
+def bisquare_step(
+    squares: np.ndarray, variance: np.ndarray | None, p: int, half: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move the S-estimate's squared scale (batch, 1) towards its root; give it and the weights."""
+    if variance is None:
+        variance = _order_statistic(squares, half)[:, None] / 0.455 + 1e-300
+    room = np.maximum(1 - squares / (_BISQUARE**2 * variance), 0)
+    growth = (1 - room * room * room).sum(axis=1, keepdims=True) / (
+        max(squares.shape[1] - p, 1) / 2
+    )
+    return variance * growth + 1e-300, room * room
 
 
 def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
@@ -85,15 +149,13 @@ def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
     count = finalists.shape[1]
     coefficients, y = finalists.reshape(-1, p), np.repeat(y, count, axis=0)
     squares = (y - coefficients @ design.matrix.T) ** 2
-    variance = _order_statistic(squares, half)[:, None] / 0.455 + 1e-300
-    for step in range(_REFINEMENTS + 1):
-        for _ in range(1 if step < _REFINEMENTS else 4):
-            room = np.maximum(1 - squares / (_BISQUARE**2 * variance), 0)
-            variance *= (1 - room * room * room).sum(axis=1, keepdims=True) / (max(n - p, 1) / 2)
-            variance += 1e-300
-        if step < _REFINEMENTS:
-            coefficients = refit(design, y, coefficients, room * room)
-            squares = (y - coefficients @ design.matrix.T) ** 2
+    variance, weights = bisquare_step(squares, None, p, half)
+    for _ in range(_REFINEMENTS):
+        coefficients = refit(design, y, coefficients, weights)
+        squares = (y - coefficients @ design.matrix.T) ** 2
+        variance, weights = bisquare_step(squares, variance, p, half)
+    for _ in range(3):
+        variance = bisquare_step(squares, variance, p, half)[0]
     winner = variance.reshape(-1, count).argmin(axis=1)
     return coefficients.reshape(-1, count, p)[np.arange(len(winner)), winner]
 
@@ -102,7 +164,7 @@ def _with_levels_refitted(design: Design, y: np.ndarray, coefficients: np.ndarra
     """Keep the slopes, and fit the discrete columns again to all the rows."""
     directions = design.discrete_directions()
     coefficients = coefficients - coefficients @ directions @ directions.T
-    levels = Design(("",) * directions.shape[1], design.matrix @ directions, directions)
+    levels = Design(design.matrix @ directions, ("",) * directions.shape[1], directions)
     return (
         coefficients + _least_deviations(levels, y - coefficients @ design.matrix.T) @ directions.T
     )

@@ -26,6 +26,7 @@ _WEIGHTED_FROM = 0.04
 # Alpha at the top over alpha at the bottom. Under a link the rows' densities differ in height, and
 # a high rung rests on the sharpest few.
 _SPAN, _LINKED_SPAN = 9.0, 7.0
+_SHAPE, _LINKED = 8, 1.5  # set so that about 1% of clean GEV and Weibull samples leave the bottom
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
 
@@ -56,17 +57,18 @@ class Ladder:
         first = efficiency.efficient_alpha(*dispersion.held(small, start, dispersion.SHAPE))
         bottom = np.minimum(first, most)
         # A robust start can be far sharper than the fit, whose efficiency is what matters.
-        if objective.model.location not in objective.variables or len(objective.others) > 2:
+        plain = objective.model.location in objective.variables and objective.alike
+        if not plain or len(objective.variables) > 2:
             fit = minimise(small.scored_by(objective.score, 1 + bottom), start)
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
             bottom = np.minimum(bottom, most)
         if objective.model.support.discrete:  # the sums over counts are laid out for gamma up to 2
             most = np.minimum(most, 1)
-        top = np.clip((_LINKED_SPAN if objective.model.predictor else _SPAN) * first, bottom, most)
+        top = np.clip((_LINKED_SPAN if objective.model.links else _SPAN) * first, bottom, most)
         weights = None
-        if objective.design and sample.design and objective.p and objective.model.predictor:
-            weights = covariate_weights(objective.design, sample.design)
+        if objective.main and sample.main and objective.p and objective.model.predictor:
+            weights = covariate_weights(objective.main.covariates, sample.main.covariates)
         return cls(objective, start, bottom, top, starts.rounding_step(sample), weights)
 
     def take(self, which: np.ndarray) -> Ladder:
@@ -154,10 +156,22 @@ class Ladder:
         return rungs
 
 
+def flexibility(objective: Objective) -> float:
+    """The number of coefficients, raised where a continuous density has more ways to close in.
+
+    A free shape lets a high rung close in on a few rows from one side. Under a link it listens most
+    to the rows with the tallest densities, and a free spread can shrink onto those.
+    """
+    model, count = objective.model, max(objective.q, 1)
+    if model.dim or model.support.discrete or len(objective.variables) < 2:
+        return count
+    return count * (_LINKED if model.links else 1) + _SHAPE * (len(objective.variables) - 2)
+
+
 def largest_alpha(objective: Objective) -> np.ndarray:
     """The alpha (batch,) past which chance fits attract the score; binary rows count by events."""
     rows = np.full(len(objective.x), objective.n)
     if objective.is_binary and objective.p:
         events = objective.x.sum(axis=1)
         rows = np.maximum(np.minimum(events, rows - events), 1)
-    return ALPHA_PER_ROW * rows / max(objective.p, 1)
+    return ALPHA_PER_ROW * rows / flexibility(objective)

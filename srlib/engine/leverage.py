@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srlib.engine import linalg, moments
+from srlib.engine import moments
 from srlib.engine.objective import Objective
 
 _FOLLOWED = 1 - 1e-6  # at this leverage nothing is left of a unit's residual
@@ -54,25 +54,25 @@ def variability(objective: Objective, theta: np.ndarray, groups: np.ndarray | No
     J = np.zeros((*theta.shape, theta.shape[1]))
     for batch, part in objective.chunks(len(theta)):
         rows = part.row_derivatives(theta[batch], 1)
-        part.add_matrix(J[batch], lambda a, b, rows=rows: rows[a,] * rows[b,])
+        part.jacobian(theta[batch]).add_squares(J[batch], rows)
     return J
 
 
 class Corrected(NamedTuple):
     """The corrected sandwich, and the degrees of freedom (batch, k) of the user's parameters.
 
-    For independent rows, ``Z`` holds the most influential rows of the weighted design in an
-    orthonormal basis, to which ``undo`` takes a contrast of the coefficients.
+    For each predictor, ``designs`` holds its most influential rows, weighted and in an orthonormal
+    basis, and that basis.
     """
 
     sandwich: moments.Sandwich
     df: np.ndarray
-    Z: np.ndarray
-    undo: np.ndarray
+    designs: dict[int, tuple[np.ndarray, np.ndarray]]
 
-    def noise(self, contrasts: np.ndarray) -> np.ndarray:
-        """One over the degrees of freedom of any contrasts (batch or 1, p, m)."""
-        return _row_noise(self.Z, _unit(self.undo @ contrasts))
+    def noise(self, contrasts: np.ndarray, predictor: int = 0) -> np.ndarray:
+        """One over the degrees of freedom of contrasts (batch or 1, p, m) of its coefficients."""
+        Z, basis = self.designs[predictor]
+        return _row_noise(Z, _unit(basis.mT @ contrasts))
 
 
 @np.errstate(all="ignore")
@@ -84,43 +84,35 @@ def corrected(objective: Objective, theta: np.ndarray, groups: np.ndarray | None
     rows: slice | np.ndarray = slice(None)
     most = max(_INFLUENTIAL, 20 * k)
     if groups is None and objective.n > most:
-        pull = weights.max(axis=0) * objective.design.leverage if objective.design else squares[0]
+        main = objective.main
+        pull = weights.max(axis=0) * main.covariates.leverage if main else squares[0]
         rows = np.argpartition(pull, -most)[-most:]
     part = objective.rows(rows)
     sums = group_sums(part.row_gradients(theta), groups)
     # The rows that are left out of ``part`` stay as they are.
     J = plain - sums.mT @ sums if part.n < objective.n else np.zeros((size, k, k))
-    df, influential, to_basis = np.empty((size, k)), *np.zeros((2, size, 0, 0))
-    for place in objective.slices:
-        if coefficients := bool(objective.design) and place is objective.slices[0]:
-            assert objective.design
-            if not objective.p:
-                continue
-            root = linalg.power(objective.design.gram(weights), 0.5)
-            Z = (
-                np.sqrt(weights[:, rows, None])
-                * objective.design.matrix[rows]
-                @ np.linalg.inv(root)
-            )
-        else:
-            Z = np.sqrt(part.weighted(np.ones((1, part.n))) / objective.count[:, None])[..., None]
-            root = np.ones((1, 1, 1))
-        undo = np.linalg.inv(root)
-        contrasts = _unit(undo @ objective.basis[place, place].T)
+    df, designs, counted = np.empty((size, k)), {}, objective.weighted(np.ones((1, objective.n)))
+    blocks = zip(objective.jacobian(theta).blocks, part.jacobian(theta).blocks, strict=True)
+    for a, (place, (whole, some)) in enumerate(zip(objective.slices, blocks, strict=True)):
+        if place.start == place.stop:
+            continue
+        first = a == 0 and bool(objective.main)
+        own = weights if first else counted
+        basis = whole.orthonormal(own)
+        Z, undo = np.sqrt(own[:, rows, None]) * some.matrix @ basis, basis.mT @ whole.gram(own)
+        contrasts = _unit(basis.mT @ objective.basis[place, place].T)
         if groups is None:
-            result = _adjust_rows(Z, sums[..., place] @ undo, contrasts)
+            result = _adjust_rows(Z, sums[..., place] @ basis, contrasts)
         else:
-            result = _adjust_groups(Z, sums[..., place] @ undo, contrasts, groups)
-        if coefficients:
-            influential, to_basis = Z, undo
-        sums[..., place] = result.gradients @ root
-        # Where a unit leaves no residual, the other rows' dispersion stands in for its own.
-        J[:, place, place] += coefficients * dispersion[:, None, None] * root @ result.unseen @ root
-        df[:, place] = 1 / result.variance
+            result = _adjust_groups(Z, sums[..., place] @ basis, contrasts, groups)
+        sums[..., place], df[:, place] = result.gradients @ undo, 1 / result.variance
+        designs[a] = Z, basis
+        if first:  # where a unit leaves no residual, the others' dispersion stands in for its own
+            J[:, place, place] += dispersion[:, None, None] * undo.mT @ result.unseen @ undo
     units = objective.n if groups is None else sums.shape[1]
     spare = np.maximum(np.minimum(units - 1, objective.count - objective.p), 1)
     sandwich = moments.Sandwich(K, J + sums.mT @ sums)
-    return Corrected(sandwich, np.clip(df, 1, spare[:, None]), influential, to_basis)
+    return Corrected(sandwich, np.clip(df, 1, spare[:, None]), designs)
 
 
 def _unit(contrasts: np.ndarray) -> np.ndarray:
@@ -134,8 +126,10 @@ def _in_one_pass(objective: Objective, theta: np.ndarray) -> tuple[np.ndarray, .
     for strip in objective.strips(len(theta)):
         part = objective.rows(strip)
         rows = part.row_derivatives(theta, 2)
-        part.add_matrix(K, lambda a, b, rows=rows: rows[a, b])
-        part.add_matrix(J, lambda a, b, rows=rows: rows[a,] * rows[b,])
+        jacobian = part.jacobian(theta)
+        jacobian.add_matrix(K, rows)
+        part.add_curvature(K, theta, rows[0,])
+        jacobian.add_squares(J, rows)
         curvature[:, strip], squares[:, strip] = rows[0, 0], rows[0,] ** 2
     return K, J, curvature, squares
 

@@ -14,7 +14,7 @@ from srlib.engine import linalg
 from srlib.engine.covariates import covariate_weights
 from srlib.engine.objective import Objective
 from srlib.models.model import Values
-from srlib.scores.base import LogScore
+from srlib.scores.bregman import LogScore
 
 _CUT = 3.0**2  # the deviance, in units of its dispersion, beyond which a row is set aside
 _PULL = 0.3  # of a count: keeps a row at an end of the support from suggesting infinity
@@ -25,9 +25,8 @@ class Rows:
     """Each row's log score as a function of its predictor, the other parameters ``shared``."""
 
     def __init__(self, objective: Objective, shared: Values) -> None:
-        self.objective = (
-            objective.scored_by(LogScore()) if objective.model.normalised else objective
-        )
+        normalised = objective.family.normalised or objective.loss.bounded
+        self.objective = objective.scored_by(LogScore()) if normalised else objective
         self.shared = shared
 
     def at(self, eta: np.ndarray, order: int) -> list[np.ndarray]:

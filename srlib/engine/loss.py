@@ -3,36 +3,44 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
 
-from srlib.derivatives import Derivatives, compile_derivatives, indices
+from srlib.derivatives import Derivatives, Supplied
 from srlib.models import quadrature
-from srlib.models.interpolation import at_each
-from srlib.models.model import Model, Values
-from srlib.models.rewriting import capped
-from srlib.scores.base import GAMMA, Score, Term
+from srlib.models.integrals import Evaluator
+from srlib.models.model import Model, Values, unlocated
+from srlib.models.rewriting import may_vanish
+from srlib.scores.base import Score
+from srlib.scores.terms import FALL, PEAK
 
 
 class Loss:
-    """Evaluates a score's terms on arrays. ``values`` holds the parameters and, by name, gamma."""
+    """Evaluates a score's terms on arrays. ``values`` holds the parameters and, by name, gamma.
+
+    ``model`` is the one given, as the score needs it: with its constant, say.
+    """
 
     def __init__(self, model: Model, score: Score) -> None:
-        self.model, self.terms = model, [_safe(term) for term in score.terms(model)]
-        self.bounded = any(term.power != 0 for term in self.terms)
+        self.terms = terms = score.terms(model)
+        self.model = model if terms[0].blocks else terms[0].model
+        if self.model.location and not all(term.model.location for term in terms):
+            self.model = unlocated(model)
+        self.bounded = any(term.floor is not None for term in terms)
+        self.integrates = any(term.loss.has(Supplied) for term in terms)
+        self.evaluators = [Evaluator(term.model, self.model) for term in terms]
         self._isotropic: bool | None = None if model.dim else False
         self.panels: dict[tuple, dict] = defaultdict(dict)
 
     @cached_property
     def convex(self) -> bool:
         """Whether the loss is provably convex in the linear predictor, so any start will do."""
-        if self.bounded or self.model.linear is None:
+        if self.bounded or self.integrates or self.model.linear is None or not self.model.smooth:
             return False
         predictor = self.model.symbols[self.model.linear[0]]
-        curvatures = (term.pointwise.diff(predictor, 2) for term in self.terms)
+        curvatures = (term.loss.diff(predictor, 2) for term in self.terms)
         return all(
             c.is_nonnegative or (_is_short(c) and c.expand().is_nonnegative) for c in curvatures
         )
@@ -40,41 +48,68 @@ class Loss:
     @cached_property
     def quadratic(self) -> bool:
         """Whether the loss is a polynomial of degree two at most in the data."""
-        return all(_degree(term.pointwise, term.model.x) <= 2 for term in self.terms)
+        return all(_degree(term.loss, term.model.x) <= 2 for term in self.terms)
+
+    @cached_property
+    def may_vanish(self) -> bool:
+        """Whether some parameters could give a row of the support no density."""
+        return not self.model.support.discrete and may_vanish(self.model.log_density, self.model.x)
 
     def derivatives(
         self, x: np.ndarray, values: Values, variables: tuple[str, ...] = (), order: int = 0
     ) -> Derivatives:
         """The loss at each row of ``x`` and its derivatives in ``variables`` up to ``order``."""
-        total: Derivatives = {}
-        for term in self.terms:
-            parts = [self._over_blocks(term, term.pointwise, x, values, variables, order)]
-            if term.integrand != 0:
-                parts.append(self._integral(term, values, variables, order))
-            for part in parts:
-                total = {index: total[index] + part[index] for index in part} if total else part
-        return total
+        sums: Derivatives = {}
+        for term, evaluate in zip(self.terms, self.evaluators, strict=True):
+            columns, at = self.model.columns(x), values
+            if term.blocks:
+                columns = [x[..., positions] for positions in np.transpose(term.blocks)]
+                at = {name: value[..., None] for name, value in values.items()}
+            parts = evaluate(term.loss, columns, at, variables, order)
+            if term.floor is not None and self.may_vanish:
+                outside = ~np.isfinite(sum(parts.values()))
+                floors = evaluate(term.floor, columns, at, variables, order)
+                parts = {index: np.where(outside, floors[index], parts[index]) for index in parts}
+            if term.blocks:
+                parts = {index: total(part, len(term.blocks)) for index, part in parts.items()}
+            sums = {index: sums[index] + parts[index] for index in parts} if sums else parts
+        return sums
 
+    @np.errstate(all="ignore")
     def weights(self, x: np.ndarray, values: Values) -> np.ndarray:
         """How much each row counts, relative to a perfectly fitted one; the mean over blocks."""
-        total = np.zeros(x.shape[:2])
-        for term in self.terms:
+        sums = np.zeros(x.shape[:2])
+        for j, term in enumerate(self.terms):
             for block in term.blocks or [()]:
-                columns = [x[..., j] for j in block] or self.model.columns(x)
-                power = self.evaluate(term, term.power, columns, values)[()]
-                height = self.evaluate(term, term.log_density, columns, values)[()]
-                fall = height - self._log_peak(term, values, height) if term.power != 0 else 0.0
-                total += np.exp(power * np.minimum(fall, 0))
-        return total / sum(len(term.blocks) or 1 for term in self.terms)
+                if term.log_weight == 0:
+                    sums += 1
+                    continue
+                columns = [x[..., i] for i in block] or self.model.columns(x)
+                height = self.evaluators[j](term.log_density, columns, values)[()]
+                peak = self._log_peak(j, values, height)
+                at = values | {PEAK.name: peak, FALL.name: np.maximum(peak - height, 0)}
+                weight = np.exp(self.evaluators[j](term.log_weight, columns, at)[()])
+                sums += np.minimum(np.nan_to_num(weight), 1)
+        return sums / sum(len(term.blocks) or 1 for term in self.terms)
+
+    def log_weights(self, x: np.ndarray, values: Values, fall: np.ndarray) -> np.ndarray:
+        """The log weights of whole rows, whose `falls` are known."""
+        log_weight, at = self.terms[0].log_weight, values | {FALL.name: fall}
+        if log_weight is None:
+            return np.zeros(fall.shape)
+        if log_weight.has(PEAK):
+            at[PEAK.name] = self.log_peak(values)
+        found = self.evaluators[0](log_weight, self.model.columns(x), at)[()]
+        return np.where(np.isnan(found), -np.inf, found)
 
     def log_peak(self, values: Values) -> np.ndarray:
         """The log density of a perfectly fitted row of a scalar model."""
-        return self._log_peak(self.terms[0], values, np.zeros(1))
+        return self._log_peak(0, values, np.zeros(1))
 
     def falls(self, x: np.ndarray, values: Values) -> np.ndarray:
         """How far each whole row's log density lies below that of a perfectly fitted one."""
         height = self.model.logpdf(x, values)
-        fall = self._log_peak(self.terms[0], values, height) - height
+        fall = self._log_peak(0, values, height) - height
         return np.where(np.isfinite(fall), fall, np.inf)
 
     def rule(self, values: Values, *, fine: bool = False) -> quadrature.Rule:
@@ -105,74 +140,14 @@ class Loss:
         )
         return all(np.abs(after[i] - d).max() <= 1e-9 * np.abs(d).max() for i, d in before.items())
 
-    def evaluate(
-        self,
-        term: Term,
-        expression: sp.Expr,
-        columns: list[np.ndarray],
-        values: Values,
-        variables: tuple[str, ...] = (),
-        order: int = 0,
-    ) -> Derivatives:
-        """One ``expression`` of a term, and its derivatives, on that term's own columns."""
-        symbols = {**self.model.symbols, **term.model.symbols, GAMMA.name: GAMMA}
-        driven = [symbols[self.model.linear[0]]] if self.model.linear else []
-        kernel = compile_derivatives(
-            expression,
-            (*term.model.x, *symbols.values()),
-            (*term.model.x, *driven),
-            tuple(symbols[name] for name in variables),
-            order,
-        )
-        return kernel(*columns, *(values[name] for name in symbols))
-
-    def _over_blocks(
-        self,
-        term: Term,
-        expression: sp.Expr,
-        x: np.ndarray,
-        values: Values,
-        variables: tuple[str, ...],
-        order: int,
-    ) -> Derivatives:
-        if not term.blocks:
-            return self.evaluate(term, expression, self.model.columns(x), values, variables, order)
-        columns = [x[..., positions] for positions in np.transpose(term.blocks)]
-        values = {name: value[..., None] for name, value in values.items()}
-        result = self.evaluate(term, expression, columns, values, variables, order)
-        return {index: total(part, len(term.blocks)) for index, part in result.items()}
-
-    def _integral(
-        self, term: Term, values: Values, variables: tuple[str, ...], order: int
-    ) -> Derivatives:
-        model, wanted = term.model, indices(len(variables), order)
-
-        @np.errstate(all="ignore")
-        def integrals(at: Values) -> list[np.ndarray]:
-            nodes, weights, _ = quadrature.rule(model, {name: at[name] for name in model.symbols})
-            result = self.evaluate(term, term.integrand, [nodes], at, variables, order)
-            lengths = (len(term.blocks) or 1) * weights * np.exp(-model.logpdf(nodes, at))
-            return [(result[index] * lengths).sum(axis=1) for index in wanted]
-
-        # With no other free parameter, every step of a fit or of a sampler meets the same panels.
-        others = [name for name in model.params if name != model.predictor]
-        steady = all(values[name].size == 1 for name in [*others, GAMMA.name])
-        steady &= len(model.params) == 1 or (bool(model.predictor) and len(variables) <= 1)
-        memory = self.panels[term, variables, order] if steady else None
-        at = quadrature.centred(model, values)
-        parts = at_each(integrals, at, model, memory=memory)
-        return dict(zip(wanted, parts, strict=True))
-
-    def _log_peak(self, term: Term, values: Values, heights: np.ndarray) -> np.ndarray:
-        model = term.model
-        if model.peak:
-            unused = [np.zeros(())] * len(model.x)
-            return self.evaluate(term, _declared_peak(model), unused, values)[()]
+    def _log_peak(self, j: int, values: Values, heights: np.ndarray) -> np.ndarray:
+        term, evaluate = self.terms[j], self.evaluators[j]
+        if (model := term.model).peak:
+            return evaluate(_declared_peak(model), [np.zeros(())] * len(model.x), values)[()]
         if not model.dim:
             return quadrature.log_peak(model, {name: values[name] for name in model.symbols})
         if model.location:
-            centre = [values[model.location]] * model.dim
-            return self.evaluate(term, term.log_density, centre, values)[()]
+            return evaluate(term.log_density, [values[model.location]] * model.dim, values)[()]
         return heights.max(axis=-1, keepdims=True)
 
 
@@ -185,12 +160,6 @@ def _declared_peak(model: Model) -> sp.Expr:
 def _is_short(expression: sp.Expr) -> bool:
     """Whether multiplying out is sure to be quick."""
     return sp.count_ops(expression) < 30
-
-
-def _safe(term: Term) -> Term:
-    if term.power == 0:
-        return term
-    return replace(term, pointwise=capped(term.pointwise, term.log_density))
 
 
 def _degree(expression: sp.Expr, x: tuple[sp.Symbol, ...]) -> float:

@@ -23,6 +23,7 @@ from srlib.engine.objective import Objective
 from srlib.engine.ordering import typical_rows
 from srlib.engine.restoration import restored
 from srlib.engine.smoothstep import taper
+from srlib.scores.bregman import LogScore
 
 # A few residuals are often all small by chance, so l below this counts as no stronger evidence.
 _LOWEST = -1.0
@@ -94,11 +95,9 @@ class Moderation:
     def model(self) -> np.ndarray:
         """The model's variance with those degrees of freedom counted, (batch, k, k)."""
         objective, V = self.counted, self.expected.V
-        if objective.p and objective.others:
+        if objective.p and objective.nuisance:
             V = moments.expected(objective, self.restored).V
-        short = np.arange(V.shape[-1]) >= objective.p
-        if not objective.design:
-            short = np.array([name == objective.model.location for name in objective.others])
+        short = objective.owners > 0 if objective.main else objective.shifts
         factor = np.where(short, np.sqrt(objective.count[:, None] / self.spare), 1.0)
         return V * factor[:, :, None] * factor[:, None]
 
@@ -112,7 +111,7 @@ class Moderation:
     def _by_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
         """The log score's corrected variance and its model's, on the rows that are not remote."""
         objective = without_outliers(self.objective, self.theta)
-        objective = objective.scored_by(objective.score.with_gamma(1.0))
+        objective = objective.scored_by(LogScore())
         model = moments.expected(objective, self.restored)
         J = leverage.corrected(objective, self.restored, None).sandwich.J
         return model.A @ J @ model.A, model.V
@@ -129,38 +128,42 @@ class Moderation:
         data, model = self.corrected.sandwich, along(self.model)
         noise = np.maximum(2 * self.corrected.noise(contrasts) - 2 / self.spare, 0)
         log_ratio = np.log(along(data.V) / model)
-        hides = self.objective.loss.bounded and self.objective.driven == (
-            self.objective.model.location,
-        )
+        hides = self.objective.loss.bounded and self.objective.located
         if hides and (share := 1 - taper(noise, *_FEW_ROWS)).any():
             # A robust score hides the large residuals by which a few rows would show their spread.
             plain = np.log(np.divide(*map(along, self._by_likelihood)))
             log_ratio += share * np.clip(np.nan_to_num(plain - log_ratio), 0, 30)
         factor, inverse_df = _shrunk(log_ratio, noise)
+        if hides:  # a variance that wide rows have raised rests on fewer rows than the design says
+            inverse_df = _noisier(inverse_df, np.clip(factor, 1, 2), 1 / 8)
         ratio, extra = _shrunk(log_ratio - np.log(along(data.A) / along(self.expected.A)), noise)
         nuisance = along(self._with_dispersion_free) / along(self.expected.V)
         factor, ratio = factor * nuisance, ratio * nuisance
+        if len(self.objective.predictors) > 1:  # the model's variance rests on those few rows too
+            inverse_df = extra = noise / 2
         # A root allows by itself for a scale that is estimated beside the coefficients.
-        extra = extra + (0.0 if self.objective.others else 1 / self.spare)
+        extra = extra + (0.0 if self.objective.nuisance else 1 / self.spare)
         return Moderated(model * factor, 1 / (1 / self.spare + inverse_df), ratio, 1 / extra)
 
-    @cached_property
-    def shared(self) -> Moderated:
-        """Moderate each parameter that is not a coefficient."""
+    def of_nuisance(self, contrasts: np.ndarray) -> Moderated:
+        """Moderate contrasts (batch or 1, k - p, k - p), each within one of the other blocks."""
         objective, data, expected = self.counted, self.corrected.sandwich, self.expected
+        p, owners = objective.p, objective.owners[objective.p :]
 
         def own(matrix: np.ndarray) -> np.ndarray:
-            return np.einsum("bjj->bj", matrix)[:, objective.p :]
+            return np.einsum("...jm,...jm->...m", matrix[:, p:, p:] @ contrasts, contrasts)
 
         if objective.is_binary:
             return _unmoderated(own(self.model))
         log_ratio = np.log(own(data.V) / own(expected.V))
         log_ratios = log_ratio, log_ratio - np.log(own(data.A) / own(expected.A))
-        location = np.array(
-            [name == objective.model.location for name in objective.others], dtype=bool
-        )
+        location = objective.shifts[p:]
         log_ratios -= location * np.log(objective.count[:, None] / self.spare)
-        limit = _limiting_noise(objective, self.theta) / objective.count[:, None]
+        rows = objective.count[:, None] * np.ones(log_ratio.shape)
+        for a in set(owners[: objective.q - p]):  # a coefficient rests on fewer rows than a mean
+            within = owners == a
+            rows[:, within] = 1 / self.corrected.noise(contrasts[:, within][..., within], a)
+        limit = _limiting_noise(objective, self.theta)[..., owners] / rows
         # A logarithm is biased downwards. An unbounded score owes most of the limit to tails that a
         # small sample seldom shows, which adds to that bias and takes from the noise.
         mean, noise, unseen = -np.log1p(limit) / 3, limit, 0 * limit
@@ -171,43 +174,44 @@ class Moderation:
         if not objective.loss.bounded:
             # Heavy tails that raise a variance raise its own noise by about the square as much.
             tails = np.where(location, 1, np.maximum(ratio, 1) ** 2)
-            inverse_df, extra = (
-                np.minimum(x * tails, np.maximum(x, 0.25)) for x in (inverse_df, extra)
-            )
-        df = 1 / ((len(objective.variables) > 1 or not location.any()) / self.spare + inverse_df)
+            inverse_df, extra = (_noisier(each, tails, 1 / 4) for each in (inverse_df, extra))
+        spare = self.spare * rows / objective.count[:, None]
+        df = 1 / ((len(objective.variables) > 1 or not location.any()) / spare + inverse_df)
         nuisance = own(self._with_dispersion_free) / own(expected.V)
         return Moderated(own(self.model) * factor * nuisance, df, ratio * nuisance, 1 / extra)
 
-    def with_shared(self, contrasts: np.ndarray) -> Moderated:
-        """Moderate p contrasts of the coefficients and then the other parameters, (batch, k)."""
-        parts = [self.of(contrasts)] if self.objective.p else []
-        parts += [self.shared] if self.objective.others else []
+    def of_all(self, contrasts: np.ndarray) -> Moderated:
+        """Moderate k contrasts (batch or 1, k, k), none of which mixes two blocks."""
+        p = self.objective.p
+        parts = [self.of(contrasts[:, :p, :p])] if p else []
+        parts += [self.of_nuisance(contrasts[:, p:, p:])] if p < contrasts.shape[1] else []
         return Moderated(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
     @cached_property
     def named(self) -> Moderated:
         """Moderate each of the user's parameters."""
-        p = self.objective.p
-        return self.with_shared(self.objective.basis[None, :p, :p].mT)
+        return self.of_all(self.objective.basis.T[None])
 
-    def principal(self, contrasts: np.ndarray) -> np.ndarray:
-        """A basis of the span of ``contrasts`` in which both variances are diagonal.
+    def principal(self, contrasts: np.ndarray, place: slice) -> np.ndarray:
+        """A basis of the span of ``contrasts`` of one block, in which both variances are diagonal.
 
         It depends on that span alone, and so not on how a factor's levels are coded.
         """
-        p = self.objective.p
-        model, data = (contrasts.mT @ V[:, :p, :p] @ contrasts for V in (self.model, self._data))
+        model, data = (
+            contrasts.mT @ V[:, place, place] @ contrasts for V in (self.model, self._data)
+        )
         return contrasts @ linalg.joint_axes(data, model)[1]
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, Moderated]:
         """The `principal` contrasts and the other parameters, as rows (batch, k, k); moderated."""
-        p, (size, k) = self.objective.p, self.theta.shape
+        size, k = self.theta.shape
         rows = np.tile(np.eye(k), (size, 1, 1))
-        if p:
-            principal = self.principal(np.eye(p)[None]).mT
-            rows[:, :p, :p] = np.where(np.isfinite(principal), principal, np.eye(p))
-        return rows, self.with_shared(rows[:, :p, :p].mT)
+        for place in self.objective.slices[: len(self.objective.predictors)]:
+            if (plain := rows[:1, place, place]).size:
+                principal = self.principal(plain, place).mT
+                rows[:, place, place] = np.where(np.isfinite(principal), principal, plain)
+        return rows, self.of_all(rows.mT)
 
     def matrix(self, rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """A positive definite variance of ``rows @ theta``, whose diagonal is ``variances``."""
@@ -247,10 +251,15 @@ def _shrunk(
     return 1 + trust * np.expm1(log_ratio), trust**2 * noise / 2
 
 
+def _noisier(inverse_df: np.ndarray, factor: np.ndarray, most: float) -> np.ndarray:
+    """Raise 1 / df by a ``factor``, but not past ``most``, where t quantiles grow too fast."""
+    return np.minimum(inverse_df * factor, np.maximum(inverse_df, most))
+
+
 def _limiting_noise(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """n times the variance of l in large samples, by the delta method; for V, then for mu1.
 
-    The result is (2, batch, shared parameters).
+    The result is (2, batch, variables).
     """
 
     def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
@@ -270,5 +279,5 @@ def _limiting_noise(objective: Objective, theta: np.ndarray) -> np.ndarray:
         return [(terms**2 * weights).sum(axis=2) - explained]
 
     (noise,) = moments.expect(typical_rows(objective), theta, 2, summarise, fine=True)
-    noise = noise.mean(axis=1).reshape(len(theta), 2, -1)[..., len(objective.driven) :]
+    noise = noise.mean(axis=1).reshape(len(theta), 2, -1)
     return np.clip(np.nan_to_num(noise, nan=np.inf), 0, 100 * objective.n).swapaxes(0, 1)

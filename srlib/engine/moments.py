@@ -11,12 +11,11 @@ import numpy as np
 from srlib.derivatives import Derivatives
 from srlib.engine import linalg
 from srlib.engine.objective import CHUNK, Objective
-from srlib.errors import InferenceError
-from srlib.models.interpolation import at_each, flatten
+from srlib.models.interpolation import at_each
 from srlib.models.model import Values
-from srlib.scores.base import GAMMA
+from srlib.scores.terms import GAMMA
 
-_OUTERMOST = 1e-15  # a weight that only the far tails of a rule have
+OUTERMOST = 1e-15  # a weight that only the far tails of a rule have
 
 Summarise = Callable[[list[np.ndarray], np.ndarray], list[np.ndarray]]
 
@@ -95,17 +94,19 @@ def _second_moments(
     weighted = gradient * weights
     J = weighted @ gradient.swapaxes(1, 2)
     if may_diverge:  # a variance that comes from the last nodes of a rule is really infinite
-        far = weights < _OUTERMOST
+        far = weights < OUTERMOST
         far[..., [0, 1, -2, -1]] = True
         outermost = np.einsum("bjm,bjm->bj", weighted * far, gradient)
         J[(outermost > 0.01 * np.einsum("bjj->bj", J)).any(axis=1)] = np.nan
     return [(hessian @ weights.swapaxes(1, 2)).reshape(J.shape), J]
 
 
-def sum_over_rows(objective: Objective, local: np.ndarray) -> np.ndarray:
+def _sum_over_rows(objective: Objective, theta: np.ndarray, local: np.ndarray) -> np.ndarray:
     """Turn each row's matrix in the model's own parameters into the total, (batch, k, k)."""
     matrix = np.zeros((len(local), len(objective.names), len(objective.names)))
-    objective.add_matrix(matrix, lambda a, b: local[..., a, b])
+    objective.jacobian(theta).add_matrix(
+        matrix, {(a, b): local[..., a, b] for a, b in np.ndindex(local.shape[2:])}
+    )
     return matrix
 
 
@@ -118,61 +119,21 @@ def expected(objective: Objective, theta: np.ndarray) -> Sandwich:
         may_diverge=not (model.quadrature or model.support.discrete or model.support.period),
     )
     # A prior of the coefficients asks again and again, with the other parameters held.
-    shared = theta[:, objective.p :]
+    shared = theta[:, objective.q :]
     steady = len(theta) > 1 and objective.size == 1 and (shared == shared[:1]).all()
     memory = (
-        objective.loss.panels["K and J", objective.variables] if steady and objective.p else None
+        objective.loss.panels["K and J", objective.variables] if steady and objective.q else None
     )
     K, J = expect(objective, theta, 2, summarise, memory)
-    return Sandwich(_weighted_sum(objective, K, 1), _weighted_sum(objective, J, 2))
+    return Sandwich(_weighted_sum(objective, theta, K, 1), _weighted_sum(objective, theta, J, 2))
 
 
-def _weighted_sum(objective: Objective, local: np.ndarray, power: int) -> np.ndarray:
+def _weighted_sum(
+    objective: Objective, theta: np.ndarray, local: np.ndarray, power: int
+) -> np.ndarray:
     if objective.weights is None or local.shape[1] > 1 or objective.n < CHUNK:
-        return sum_over_rows(objective, objective.weighted(local, power))
+        return _sum_over_rows(objective, theta, objective.weighted(local, power))
     # Rows that are alike sum at no cost, so only the few with less than full weight are visited.
     light = objective.reduced
-    return sum_over_rows(objective, local) + sum_over_rows(
-        light, light.weighted(local, power) - local
-    )
-
-
-@np.errstate(all="ignore")
-def check_defined(objective: Objective, theta: np.ndarray) -> None:
-    """Refuse a model and score whose estimating equation is biased or has infinite variance."""
-    counted = np.flatnonzero(objective.weighted(np.ones((1, objective.n)))[0])
-    objective = objective.rows(counted[:: max(len(counted) // 8, 1)])
-    model = objective.model
-    pair = f"{objective.score} with {model.name}"
-    if not model.dim:
-        values, _ = flatten(objective.centred_values(theta))
-        mass = np.ravel(objective.loss.rule(values).mass)
-        if model.normalised and not (np.abs(mass - 1) < 1e-3).all():
-            raise InferenceError(
-                f"The density of {model.name} integrates to {mass[0]:.4g} over {model.support}, "
-                "not to 1. Correct its constant or its support, or declare it with "
-                "normalised=False and use Hyvarinen()."
-            )
-
-    def summarise(tensors: list[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
-        squares = weights * tensors[0] ** 2
-        variance, outermost = (
-            squares.sum(axis=2),
-            np.where(weights < _OUTERMOST, squares, 0).sum(axis=2),
-        )
-        return [np.sqrt(variance), np.abs((weights * tensors[0]).sum(axis=2)), variance, outermost]
-
-    # Rows are pooled, because one whose count is all but certain has no variance to compare with.
-    spread, bias, variance, tail = (a.sum(axis=1) for a in expect(objective, theta, 1, summarise))
-    bias, tail = bias / spread, tail / variance
-    if (bias > (0.05 if model.dim else 1e-3)).any():
-        raise InferenceError(
-            f"{pair} gives biased estimates: boundary terms remain at an end of the support. Use "
-            "Hyvarinen() with its default weight, and check that the density is smooth and "
-            "positive on the whole support that was declared."
-        )
-    if not (tail < 1e-3).all():
-        raise InferenceError(
-            f"{pair} is undefined at these parameters: the score's gradient is zero or has "
-            "infinite variance. Use another score, a smaller gamma or Hyvarinen()'s default weight."
-        )
+    change = _sum_over_rows(light, theta, light.weighted(local, power) - local)
+    return _sum_over_rows(objective, theta, local) + change

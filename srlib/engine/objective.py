@@ -1,27 +1,33 @@
 """A total score as a function of the free parameters, for a batch of samples at once.
 
-Parameters have shape (batch, k): a regression's coefficients, in its design's basis, and then the
-model's other free parameters. Regression is the chain rule on the model's own few parameters.
+Parameters have shape (batch, k): the coefficients of each predictor in turn, in its own basis, and
+then the model's other free parameters. A regression is the chain rule on the model's own few.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from srlib.derivatives import Derivatives
 from srlib.engine.condensed import Condensed
+from srlib.engine.curve import Curve
 from srlib.engine.design import Design
+from srlib.engine.jacobian import Constant, Jacobian
 from srlib.engine.loss import Loss, loss_of, total
+from srlib.errors import InferenceError
 from srlib.models import quadrature
-from srlib.models.domains import REAL, Chart, Domain
-from srlib.models.model import Model, Values
-from srlib.scores.base import GAMMA, Score
+from srlib.models.domains import Chart, Domain
+from srlib.models.model import Model, Values, linked
+from srlib.scores.base import Score
+from srlib.scores.terms import GAMMA
 
+_ONE = np.ones((1, 1))
 CHUNK = 2**14  # values in each temporary array, so that a kernel's work stays in the cache
 
 
@@ -38,15 +44,17 @@ class Totals(NamedTuple):
 class Objective:
     """A family, a score, and samples ``x`` of shape (batch, n) or (batch, n, dim).
 
-    A batch of one sample, or one ``gamma``, serves any batch of parameters. ``known`` holds the
-    model's given quantities, such as trials, each of shape (n,) or (1,). A ``fixed`` value is a
-    number, one for each sample, or (batch, n). ``weights`` (batch, n) multiply the rows' losses.
+    ``predictors`` give some of the family's parameters a value for each row; the first is its
+    ``linear`` one. A batch of one sample, or one ``gamma``, serves any batch of parameters.
+    ``known`` holds the model's given quantities, such as trials, each of shape (n,) or (1,). A
+    ``fixed`` value is a number, one for each sample, or (batch, n). ``weights`` (batch, n) multiply
+    the rows' losses.
     """
 
     family: Model
     score: Score
     x: np.ndarray
-    design: Design | None = None
+    predictors: dict[str, Design | Curve] = field(default_factory=dict)
     fixed: dict[str, Any] = field(default_factory=dict)
     gamma: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     known: dict[str, np.ndarray] = field(default_factory=dict)
@@ -73,50 +81,105 @@ class Objective:
         """Whether every row is one trial."""
         return self.model.support.discrete and self.known.get("trials", np.zeros(1)).max() == 1
 
+    @cached_property
+    def main(self) -> Design | Curve | None:
+        """The first predictor, in a regression."""
+        return next(iter(self.predictors.values()), None)
+
+    @property
+    def design(self) -> Design | None:
+        """The first predictor, if it is linear."""
+        return self.main if isinstance(self.main, Design) else None
+
+    @property
+    def curve(self) -> Curve | None:
+        """The first predictor, if it is not."""
+        return self.main if isinstance(self.main, Curve) else None
+
     @property
     def p(self) -> int:
-        """The number of coefficients."""
-        return len(self.design.names) if self.design else 0
+        """The number of the first predictor's coefficients."""
+        return len(self.main.names) if self.main else 0
+
+    @property
+    def q(self) -> int:
+        """The number of all the predictors' coefficients."""
+        return len(self.names) - len(self.others)
 
     @property
     def model(self) -> Model:
-        """The family, on the scale of its linear predictor in a regression."""
-        return self.family.linked if self.design else self.family
+        """The family, with each driven parameter on the scale of its predictor."""
+        return self.loss.model
 
     @cached_property
     def loss(self) -> Loss:
         """The compiled loss of one row."""
-        return loss_of(self.model, self.score)
+        return loss_of(linked(self.family, self.driven), self.score)
 
-    @cached_property
+    @property
     def driven(self) -> tuple[str, ...]:
-        """The parameter that the design drives, if there is a design."""
-        return self.family.linear[:1] if self.design and self.family.linear else ()
+        """The parameters that have predictors."""
+        return tuple(self.predictors)
 
     @cached_property
     def others(self) -> tuple[str, ...]:
         """The free parameters that all rows share."""
-        return tuple(p for p in self.family.params if p not in self.fixed and p not in self.driven)
+        taken = self.fixed.keys() | self.predictors.keys()
+        return tuple(name for name in self.family.params if name not in taken)
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         """The model's own parameters in which one row's loss is differentiated."""
         return self.driven + self.others
 
     @property
+    def nuisance(self) -> tuple[str, ...]:
+        """The `variables` but for the one that the first predictor drives."""
+        return self.variables[bool(self.predictors) :]
+
+    @property
+    def located(self) -> bool:
+        """Whether this is a regression whose first predictor only shifts each row."""
+        return self.driven[:1] == (self.model.location,)
+
+    @property
+    def alike(self) -> bool:
+        """Whether the predictors leave the rows with one distribution, but for a shift."""
+        return self.driven in ((), (self.model.location,))
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The names of the free parameters."""
-        return (self.design.names if self.design else ()) + self.others
+        return (*(name for each in self.predictors.values() for name in each.names), *self.others)
+
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """Where each of `variables` stands among the free parameters."""
+        sizes = [len(each.names) for each in self.predictors.values()] + [1] * len(self.others)
+        return tuple(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0)))
+
+    @cached_property
+    def linear_slices(self) -> list[slice]:
+        """The `slices` of the designs, within each of which the coefficients share their units."""
+        pairs = zip(self.predictors.values(), self.slices, strict=False)
+        return [place for each, place in pairs if isinstance(each, Design) and each.names]
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each free parameter (k,), the position in `variables` of the one that it drives."""
+        return np.repeat(range(len(self.slices)), [s.stop - s.start for s in self.slices])
 
     @cached_property
     def shifts(self) -> np.ndarray:
-        """Which of the free parameters (k,) only shift the rows' distributions."""
-        return np.array([*self.driven * self.p, *self.others]) == self.model.location
+        """Which free parameters (k,) shift the rows in proportion, and do nothing else."""
+        located = np.array(self.variables)[self.owners] == self.model.location
+        return located & ~((self.owners == 0) & bool(self.curve))
 
     @cached_property
     def chart(self) -> Chart:
         """The domains of the free parameters."""
-        return Chart((REAL,) * self.p + tuple(self.family.params[name] for name in self.others))
+        coefficients = (domain for each in self.predictors.values() for domain in each.domains)
+        return Chart((*coefficients, *(self.family.params[name] for name in self.others)))
 
     @property
     def domains(self) -> dict[str, Domain]:
@@ -127,8 +190,8 @@ class Objective:
     def basis(self) -> np.ndarray:
         """The matrix that takes the engine's parameters to the user's."""
         basis = np.eye(len(self.names))
-        if self.design:
-            basis[: self.p, : self.p] = self.design.basis
+        for predictor, place in zip(self.predictors.values(), self.slices, strict=False):
+            basis[place, place] = predictor.basis
         return basis
 
     @property
@@ -167,11 +230,11 @@ class Objective:
     def rows(self, rows: slice | np.ndarray) -> Objective:
         """Some rows of every sample."""
         known = {name: v[rows] if len(v) > 1 else v for name, v in self.known.items()}
-        design = self.design and self.design.rows(rows)
+        predictors = {name: each.rows(rows) for name, each in self.predictors.items()}
         weights = None if self.weights is None else self.weights[:, rows]
         fixed = {name: v[:, rows] if np.ndim(v) == 2 else v for name, v in self.fixed.items()}
         x = self.x[:, rows]
-        return replace(self, x=x, design=design, fixed=fixed, known=known, weights=weights)
+        return replace(self, x=x, predictors=predictors, fixed=fixed, known=known, weights=weights)
 
     @cached_property
     def reduced(self) -> Objective:
@@ -179,23 +242,53 @@ class Objective:
         assert self.weights is not None
         return self.rows(np.union1d(0, np.flatnonzero((self.weights < 1).any(axis=0))))
 
-    def values(self, theta: np.ndarray) -> Values:
-        """The model's own parameters, (batch, n) if the design drives them or else (batch, 1)."""
-        values = self._shared_values(theta)
-        if self.design:
-            long_batch = len(self.x) == 1 and len(theta) > self.n
-            values[self.driven[0]] = self.design.predictor(theta[:, : self.p], by_column=long_batch)
+    def values(self, theta: np.ndarray, *, first: int = 0) -> Values:
+        """The model's own parameters, (batch, n) if they have predictors or else (batch, 1).
+
+        The predictors before the ``first`` are left out.
+        """
+        values, long_batch = self._shared_values(theta), len(self.x) == 1 and len(theta) > self.n
+        for name, place in zip(self.driven[first:], self.slices[first:], strict=False):
+            values[name] = self.predictors[name].predictor(theta[:, place], by_column=long_batch)
         return values
 
     def centred_values(self, theta: np.ndarray) -> Values:
         """Parameters with the same expectations as ``theta``: any location is moved to zero."""
-        located = self.driven == (self.model.location,)
-        values = self._shared_values(theta) if located else self.values(theta)
-        return quadrature.centred(self.model, values)
+        return quadrature.centred(self.model, self.values(theta, first=self.located))
+
+    def predictor(self, theta: np.ndarray) -> np.ndarray:
+        """The first predictor, (batch, n)."""
+        assert self.main
+        return self.main.predictor(theta[:, : self.p])
+
+    def residuals(self, theta: np.ndarray) -> np.ndarray:
+        """The responses less a `located` predictor, (batch, n); angles go the short way round."""
+        return self.model.support.wrap(self.x - self.predictor(theta))
+
+    def jacobian(self, theta: np.ndarray) -> Jacobian:
+        """The derivative of each row's `variables` in the free parameters."""
+        pairs = zip(self.predictors.values(), self.slices, strict=False)
+        blocks = [predictor.tangent(theta[:, place]) for predictor, place in pairs]
+        shared = [Constant(_ONE, self.n)] * len(self.others)
+        return Jacobian((*blocks, *shared), self.slices, self.n)
+
+    def leverage(self, theta: np.ndarray) -> np.ndarray:
+        """The diagonal (n,) of the hat matrix of one sample's first predictor."""
+        if self.curve:
+            return self.jacobian(theta).blocks[0].leverages(_ONE)[0]
+        return self.design.leverage if self.design else np.full(self.n, 1 / self.n)
+
+    def require_linear(self, what: str) -> None:
+        """Refuse a calculation whose terms of higher order would need a curve's too."""
+        if self.curve:
+            raise InferenceError(
+                f"srlib has no {what} for a nonlinear mean. The default intervals and posterior "
+                'follow the curve itself, and so does method="bootstrap".'
+            )
 
     def _shared_values(self, theta: np.ndarray) -> Values:
         values = {name: np.atleast_2d(np.transpose(value)).T for name, value in self.fixed.items()}
-        values |= {name: theta[:, self.p + j, None] for j, name in enumerate(self.others)}
+        values |= {name: theta[:, j, None] for j, name in enumerate(self.others, self.q)}
         values |= {name: value[None] for name, value in self.known.items()}
         return values | {GAMMA.name: self.gamma[:, None]}
 
@@ -242,17 +335,12 @@ class Objective:
     def row_gradients(self, theta: np.ndarray) -> np.ndarray:
         """Each row's gradient in the free parameters, (batch, n, k)."""
         derivatives = self.row_derivatives(theta, 1)
-        gradients = np.empty((len(theta), self.n, len(self.names)))
-        for a, place in enumerate(self.slices):
-            gradients[..., place] = np.asarray(derivatives[a,])[..., None]
-        if self.design:
-            gradients[..., : self.p] *= self.design.matrix
-        return gradients
+        return self.jacobian(theta).by_row(derivatives, len(theta))
 
     @np.errstate(all="ignore")
     def total(self, theta: np.ndarray) -> np.ndarray:
         """The total score, (batch,)."""
-        if len(theta) > len(self.x) and self.loss.quadratic and not (self.design or self.known):
+        if len(theta) > len(self.x) and self.loss.quadratic and not (self.main or self.known):
             return self._condensed.sums(self.values(theta))[0][()]
         value = np.zeros(len(theta))
         for batch, part in self.chunks(len(theta)):
@@ -268,7 +356,7 @@ class Objective:
         """The total score with its first two derivatives."""
         size, k = theta.shape
         sums = Totals(np.zeros(size), np.zeros(size), np.zeros((size, k)), np.zeros((size, k, k)))
-        if self.loss.quadratic and self.loss.terms[0].blocks and not (self.design or self.known):
+        if self.loss.quadratic and self.loss.terms[0].blocks and not (self.main or self.known):
             at, sums.size[:] = self._condensed.sums(self.values(theta), self.others, 2)
             sums.value[:] = at[()]
             for a, b in np.ndindex(k, k):
@@ -278,39 +366,21 @@ class Objective:
             rows = part.row_derivatives(theta[batch], 2)
             sums.value[batch] += total(rows[()], part.n)
             sums.size[batch] += total(np.abs(rows[()]), part.n)
-            for a, place in enumerate(self.slices):
-                sums.gradient[batch, place] += part.sum_vector(a, rows[a,])
-            part.add_matrix(sums.hessian[batch], lambda a, b, rows=rows: rows[a, b])
+            jacobian = part.jacobian(theta[batch])
+            jacobian.add_vector(sums.gradient[batch], rows)
+            jacobian.add_matrix(sums.hessian[batch], rows)
+            part.add_curvature(sums.hessian[batch], theta[batch], rows[0,])
         return sums
 
-    @cached_property
-    def slices(self) -> list[slice]:
-        """Where each of `variables` stands among the free parameters."""
-        singles = [slice(j, j + 1) for j in range(self.p, len(self.names))]
-        return [slice(self.p), *singles] if self.design else singles
-
-    def add_matrix(self, matrix: np.ndarray, entry: Callable[..., np.ndarray]) -> None:
-        """Add to ``matrix`` (batch, k, k) the sum over rows of a symmetric array in `variables`."""
-        for b, column in enumerate(self.slices):
-            for a, row in enumerate(self.slices[: b + 1]):
-                if self.design and b == 0:
-                    matrix[:, row, column] += self.design.gram(entry(0, 0))
-                    continue
-                block = self.sum_vector(a, entry(a, b))
-                matrix[:, row, column.start] += block
-                if a != b:
-                    matrix[:, column.start, row] += block
-
-    def sum_vector(self, variable: int, rows: np.ndarray) -> np.ndarray:
-        """Sum the rows' derivatives in one of `variables` into its free parameters."""
-        if self.design and variable == 0:
-            return self.design.sum(rows)
-        return total(rows, self.n)[..., None]
+    def add_curvature(self, hessian: np.ndarray, theta: np.ndarray, slopes: np.ndarray) -> None:
+        """Add to a ``hessian`` what a curve's own bend adds, given the rows' ``slopes`` in it."""
+        if self.curve:
+            hessian[:, : self.p, : self.p] += self.curve.curvature(theta[:, : self.p], slopes)
 
     def chunks(self, size: int, widest: int = 8 * CHUNK) -> Iterator[tuple[slice, Objective]]:
         """Split a batch of ``size`` and the rows into pieces that fit the cache."""
         budget = max(CHUNK // max(len(term.blocks) or 1 for term in self.loss.terms), 1)
-        if any(term.integrand != 0 for term in self.loss.terms):
+        if self.loss.integrates:
             budget *= 8  # the rows of a piece share their quadratures
         height = min(self.n, max(budget // max(size, 1), budget // 16, 1))
         width = min(max(budget // height, 1), widest)

@@ -18,7 +18,8 @@ def canonical_order(objective: Objective) -> np.ndarray:
     """Sort by leverage, then by the first sample's response, then by its least-squares fit."""
     y = objective.x[0].reshape(objective.n, -1)
     keys = [np.broadcast_to(value, objective.n) for value in objective.known.values()] + list(y.T)
-    if design := objective.design:
+    keys += [value[0] for value in objective.fixed.values() if np.ndim(value) == 2]
+    for design in reversed([each.covariates for each in objective.predictors.values()]):
         fitted = design.matrix @ (y[:, 0] @ design.matrix)
         offset = [] if design.offset is None else [design.offset]
         keys = [_rounded(fitted), *offset, *keys, _rounded(design.leverage)]
@@ -40,21 +41,19 @@ def thinning(objective: Objective, rows: int) -> np.ndarray | None:
 
     None stands for all of them, where there are not many more.
     """
-    rows = max(rows, 50 * objective.p)
+    rows = max(rows, 50 * objective.q)
     if objective.n <= 2 * rows:
         return None
     order = canonical_order(objective) if objective.n <= _MAX_SORTED else slice(None)
-    chance = rows / objective.n + (
-        10 * objective.design.leverage[order] if objective.design else 0.0
-    )
+    leverage = sum(each.covariates.leverage[order] for each in objective.predictors.values())
+    chance = rows / objective.n + 10 * leverage
     chosen = np.flatnonzero(fixed_stream().random(objective.n) < chance)
     return chosen if isinstance(order, slice) else order[chosen]
 
 
 def typical_rows(objective: Objective) -> Objective:
     """Enough rows to average a property of their distributions, if those differ in shape."""
-    alike = objective.driven in ((), (objective.model.location,))
-    alike &= all(np.ndim(v) < 2 for v in objective.fixed.values())
+    alike = objective.alike and all(np.ndim(v) < 2 for v in objective.fixed.values())
     return objective if alike and not objective.known else thinned(objective, 100)
 
 

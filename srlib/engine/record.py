@@ -67,7 +67,7 @@ class Estimate:
         part = replace(part, information=self.information, groups=self.groups)
         return part.knowing(uncertainty=Uncertainty(*(each[where] for each in self.uncertainty)))
 
-    @property
+    @cached_property
     def model(self) -> Model:
         """The model that the user gave."""
         return self.nominal or self.objective.family

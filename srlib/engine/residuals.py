@@ -11,7 +11,7 @@ from srlib.engine.objective import Objective
 from srlib.engine.ordering import canonical_order
 from srlib.errors import fixed_stream
 from srlib.models import quadrature
-from srlib.models.interpolation import flatten
+from srlib.models.interpolation import flatten, interpolate
 from srlib.models.model import Model, Values
 
 _FAR = 6.0  # past this normal score, the fall in log density measures distance better than the grid
@@ -133,11 +133,11 @@ def _tabulate(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarra
         points = np.concatenate([points[:, :1] - step[:, :1] / 2, points + step / 2], axis=1)
         below, above = np.pad(below, ((0, 0), (1, 0))), np.pad(above, ((0, 0), (0, 1)))
     else:
-        below, above, typical = (
-            below - weights / 2,
-            above - weights / 2,
-            model.support.from_line(typical),
-        )
+        # The share of a node's weight that lies below it, were the density exponential there.
+        slope = np.gradient(np.log(weights), axis=1)
+        share = np.where(np.abs(slope) > 1e-4, 1 / slope - 1 / np.expm1(slope), 0.5)
+        below, above = below - (1 - share) * weights, above - share * weights
+        typical = model.support.from_line(typical)
     return points, np.clip(np.where(below < above, ndtri(below), -ndtri(above)), -9, 9), typical
 
 
@@ -153,18 +153,3 @@ def _scores(model: Model, values: Values, rows: np.ndarray, x: np.ndarray) -> np
     fall = model.logpdf(typical, values)[rows, 0] - model.logpdf(x, own)
     distance = np.sqrt(2 * np.clip(fall, _FAR**2 / 2, 1e200))
     return np.where(np.abs(nearest_zero(scores)) > _FAR, np.sign(scores) * distance, scores)
-
-
-def interpolate(
-    x: np.ndarray, knots: np.ndarray, table: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """`numpy.interp` of each of ``x`` in its row of the table, by one bisection for all."""
-    x = np.clip(x, knots[rows, 0], knots[rows, -1])
-    low, high = np.zeros(x.shape, dtype=int), np.full(x.shape, knots.shape[1] - 1)
-    for _ in range(knots.shape[1].bit_length()):
-        middle = (low + high + 1) // 2
-        past = (knots[rows, middle] < x) & (middle < high)
-        low, high = np.where(past, middle, low), np.where(past, high, middle)
-    gap = knots[rows, high] - knots[rows, low]
-    share = (x - knots[rows, low]) / np.where(gap > 0, gap, 1.0)
-    return table[rows, low] + share * (table[rows, high] - table[rows, low])

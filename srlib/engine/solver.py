@@ -78,7 +78,8 @@ def minimise(
     slack = 30.0 if objective.n > 50_000 else 1.0
     for trials_left in reversed(range(_MAX_TRIALS)):
         reach = np.abs(here.step / units)
-        reach[: objective.p] = np.linalg.norm(reach[: objective.p], axis=0)
+        for place in objective.linear_slices:
+            reach[place] = np.linalg.norm(reach[place], axis=0)
         reach = reach.max(axis=0)
         done = (here.fall <= slack**2 * _TOLERANCE * here.size) & (reach < slack * 1e-4)
         done |= (np.abs(here.step) <= 1e-15 * _magnitude(objective, here.point)).all(axis=0)
@@ -125,16 +126,18 @@ def minimise(
 def _units(objective: Objective) -> np.ndarray:
     """A large step in each coordinate that has no units, and infinity for the others."""
     units = np.where(objective.chart.bounded, 1.0, objective.chart.half_turn / np.pi)
-    if objective.model is not objective.family:
-        units[: objective.p] = 2.0
+    for place in objective.linear_slices:
+        name = objective.variables[objective.owners[place.start]]
+        turn = objective.model.params[name].period or np.inf
+        units[place] = 2.0 if name in objective.model.links else turn / (2 * np.pi)
     return units
 
 
 def _magnitude(objective: Objective, point: np.ndarray) -> np.ndarray:
     """The size that sets each coordinate's rounding error; coefficients share theirs."""
     magnitude = np.abs(point)
-    if objective.p:
-        magnitude[: objective.p] = magnitude[: objective.p].max(axis=0)
+    for place in objective.linear_slices:
+        magnitude[place] = magnitude[place].max(axis=0)
     return magnitude
 
 
@@ -156,7 +159,7 @@ def _examine(objective: Objective, point: np.ndarray, directions: np.ndarray | N
     fall = np.einsum("bj,bj->b", gradient, step)
     convex = np.isfinite(fall)
     if not convex.all():
-        bent, shared = np.flatnonzero(~convex), objective.p if directions is None else 0
+        bent, shared = np.flatnonzero(~convex), objective.linear_slices * (directions is None)
         bent = bent[np.isfinite(hessian[bent]).all(axis=(1, 2))]
         step[bent] = _downhill(gradient[bent], hessian[bent], size[bent], shared)
         fall = np.einsum("bj,bj->b", gradient, step)
@@ -165,15 +168,17 @@ def _examine(objective: Objective, point: np.ndarray, directions: np.ndarray | N
     return _Local(point, value, size, np.ascontiguousarray(step.T), fall, convex, curvature)
 
 
-def _downhill(gradient: np.ndarray, hessian: np.ndarray, size: np.ndarray, p: int) -> np.ndarray:
+def _downhill(
+    gradient: np.ndarray, hessian: np.ndarray, size: np.ndarray, blocks: list[slice]
+) -> np.ndarray:
     """Newton's step with each curvature made positive, and a push off any saddle point.
 
-    The first ``p`` coordinates share one scale, so that the path, and with it the minimum that is
-    reached, does not depend on the basis of a design.
+    The coordinates in each of ``blocks`` share one scale, so that the path, and with it the minimum
+    that is reached, does not depend on the basis of a design.
     """
     scale = linalg.equilibrate(hessian)[1]
-    if p:
-        scale[:, :p] = np.linalg.norm(hessian[:, :p, :p], axis=(1, 2))[:, None] ** 0.5 + 1e-150
+    for at in blocks:
+        scale[:, at] = np.linalg.norm(hessian[:, at, at], axis=(1, 2))[:, None] ** 0.5 + 1e-150
     unit = hessian / (scale[:, :, None] * scale[:, None])
     curvature, axes = np.linalg.eigh(np.clip(unit, -1e100, 1e100))
     along = -((gradient / scale)[:, None, :] @ axes)[:, 0] / np.maximum(np.abs(curvature), 1e-6)

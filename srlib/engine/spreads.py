@@ -21,6 +21,7 @@ from srlib.models.quadrature import ANY_SHAPE
 
 _IGNORED = (6.0, 10.0)  # residuals, in common scales, that are outliers and not spread
 _MATTERS = (1.15, 1.45)  # ratios of spreads, over which the allowance comes in
+_FAN_EVIDENCE = (0.6, 1.6)  # normal scores
 _NULL_SD = 0.59  # of log(1 + z²) for a standard normal z
 _SCALES = np.geomspace(0.05, 20, 61)
 
@@ -84,37 +85,42 @@ def _regressed(
 
 @np.errstate(all="ignore")
 def fanning(objective: Objective, theta: np.ndarray) -> np.ndarray:
-    """The evidence (batch,), as a normal score, that residuals fan out along a covariate.
+    """The evidence (batch,), from 0 to 1, that residuals fan out along a covariate.
 
     They must do so on both sides of the fit, which a group of bad leverage points does not.
     """
     objective = thinned(objective, 5000)
-    assert objective.design
-    X = np.clip(standardiser(objective.design)(objective.design), -1, 1)
+    assert objective.main
+    design = objective.main.covariates
+    X = np.clip(standardiser(design)(design), -1, 1)
     if not X.size:
         return np.zeros(len(theta))
+    X = np.c_[X, np.abs(X)]  # the spread may grow towards one end, or towards both
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    residual = objective.x - objective.design.predictor(theta[:, : objective.p])
+    residual = objective.residuals(theta)
     size = np.log(
         np.clip(np.abs(residual) / np.median(np.abs(residual), axis=1)[:, None], 0.2, 2.5)
     )
     size = size / size.std(axis=1, keepdims=True) / np.sqrt(objective.n)
     trend, lopsided = size @ X, (np.maximum(size, 0) * np.sign(residual)) @ X
     evidence = (np.abs(trend) - np.abs(lopsided) / 2).max(axis=1)
-    return np.nan_to_num(evidence) - np.sqrt(2 * np.log(X.shape[1])) / 2
+    evidence = np.nan_to_num(evidence) - np.sqrt(2 * np.log(X.shape[1] / 2)) / 2
+    return 1 - taper(evidence, *_FAN_EVIDENCE)
 
 
 @np.errstate(all="ignore")
 def with_level_spreads(objective: Objective, start: np.ndarray) -> tuple[Objective, Spreads | None]:
     """Give each row of a location-scale regression its level's spread, if any level needs one."""
     design = objective.design
-    located = objective.driven == (objective.model.location,) and objective.others
-    if not (design and located and objective.p > 1 and design.discrete.sum() > 1):
+    common = objective.located and objective.alike and not objective.model.support.period
+    if not (design and common and objective.others and design.spread is None):
+        return objective, None
+    if objective.p < 2 or design.discrete.sum() < 2:
         return objective, None
     directions = design.discrete_directions()
     levels = design.matrix @ directions
     room = np.sqrt(np.maximum(1 - design.leverage, 1e-8))
-    residual = (objective.x - design.predictor(start[:, : objective.p])) / room
+    residual = objective.residuals(start) / room
     z = np.abs(residual) / (1.4826 * np.median(np.abs(residual[:, room > 1e-3]), axis=1))[:, None]
     spread = np.ones_like(z)
     for _ in range(2):  # a wide level's own residuals may pass for outliers at first

@@ -6,36 +6,71 @@ from dataclasses import replace
 
 import numpy as np
 
-from srlib.engine import high_breakdown, linked_start
+from srlib.engine import curve_start, high_breakdown, linked_start
+from srlib.engine.design import Design
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order, thinned
 from srlib.engine.solver import minimise
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.model import LINKS, Values
-from srlib.scores.base import LogScore
+from srlib.scores.bregman import LogScore
 
 _TRIED = 8
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
 
 @np.errstate(all="ignore")
-def robust(objective: Objective) -> np.ndarray:
-    """A start (batch, k) that outliers cannot carry away; NaN if most rows are fitted exactly."""
+def robust(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
+    """A start (batch, k) that outliers cannot carry away; NaN if most rows are fitted exactly.
+
+    A curve's search begins at any values that are ``given`` for the user's parameters.
+    """
     objective = thinned(objective, 600)
-    if not (objective.design and objective.p):
+    if len(objective.predictors) > 1:
+        return from_constant(objective, robust(constant(objective), given))
+    if not objective.p:
         return _complete(objective, np.zeros((len(objective.x), 0)))
     objective = in_order(objective)
-    assert objective.design
-    y, rows, flat = _working_response(objective)
-    step = 0.0 if rows else rounding_step(objective)
-    coefficients, scale = high_breakdown.plane(objective.design, less_offset(objective, y), step)
+    y, rows, level = _working_response(objective)
+    if curve := objective.curve:
+        given = None if given is None else given[:1, : objective.p]
+        found = curve_start.fitted(curve, y, given, robust=not objective.is_binary)
+        return _complete(objective, found)
+    design = objective.design
+    assert design
+    if objective.model.support.period and objective.located:
+        plane = high_breakdown.around_a_circle(
+            design, less_offset(objective, y), objective.model.support
+        )
+    else:
+        step = 0.0 if rows else rounding_step(objective)
+        plane = high_breakdown.plane(design, less_offset(objective, y), step)
+    coefficients = plane.coefficients
     if rows and objective.model.predictor:
+        flat = high_breakdown.least_squares(design, level * np.ones_like(y))
         coefficients = linked_start.refined(rows, y, coefficients, flat)
     start = _complete(objective, coefficients)
     if objective.loss.bounded and objective.others and not objective.model.support.discrete:
-        start[scale <= 1e-13 * np.median(np.abs(y), axis=1)] = np.nan
+        start[plane.scale <= 1e-13 * np.median(np.abs(y), axis=1)] = np.nan
     return start
+
+
+def constant(objective: Objective) -> Objective:
+    """The same regression with its first predictor alone."""
+    return replace(objective, predictors=dict(list(objective.predictors.items())[:1]))
+
+
+def from_constant(objective: Objective, theta: np.ndarray) -> np.ndarray:
+    """Turn parameters of the `constant` regression into the nearest of the whole one."""
+    shared = dict(zip(constant(objective).others, theta.T[objective.p :, :, None], strict=True))
+    parts = [theta[:, : objective.p]]
+    for name, design in list(objective.predictors.items())[1:]:
+        assert isinstance(design, Design)
+        level = objective.family.params[name].to_line(shared[name]) * np.ones(objective.n)
+        level = level if design.offset is None else level - design.offset
+        parts.append(high_breakdown.least_squares(design, level))
+    return np.hstack([*parts, *(shared[name] for name in objective.others)])
 
 
 def rounding_step(objective: Objective) -> np.ndarray:
@@ -48,12 +83,17 @@ def rounding_step(objective: Objective) -> np.ndarray:
 @np.errstate(all="ignore")
 def plain(objective: Objective) -> np.ndarray:
     """A start from least squares, for losses that have one minimum."""
-    if not (objective.design and objective.p):
+    if len(objective.predictors) > 1:
+        return from_constant(objective, plain(constant(objective)))
+    if not objective.p or objective.model.support.period:
         return robust(objective)
-    if (
-        objective.model.location not in objective.driven
-    ):  # suggestions are costly, and a few will do
+    if objective.curve or not objective.located:  # suggestions are costly, and a few will do
         objective = thinned(objective, 600)
+    if objective.curve:
+        objective = in_order(objective)
+        assert objective.curve
+        y = _working_response(objective)[0]
+        return _complete(objective, curve_start.fitted(objective.curve, y, None, robust=False))
     assert objective.design
     y = less_offset(objective, _working_response(objective)[0])
     return _complete(objective, high_breakdown.least_squares(objective.design, y))
@@ -66,28 +106,26 @@ def likelihood(objective: Objective) -> np.ndarray:
 
 def less_offset(objective: Objective, y: np.ndarray) -> np.ndarray:
     """Take the offset from values on the scale of the linear predictor."""
-    assert objective.design
-    return y if objective.design.offset is None else y - objective.design.offset
+    assert objective.main
+    return y if objective.main.offset is None else y - objective.main.offset
 
 
 def _working_response(
     objective: Objective,
 ) -> tuple[np.ndarray, linked_start.Rows | None, np.ndarray]:
     """The data on the scale of the linear predictor; and, unless that is their own scale, the
-    rows' losses and coefficients that fit them all alike."""
-    assert objective.design
+    rows' losses and the predictor that fits them all alike."""
     assert objective.family.linear
     name, link = objective.family.linear
     if objective.model.location == name:
         return objective.x, None, np.zeros(0)
-    pooled = replace(objective, design=None)
+    pooled = replace(objective, predictors={})
     values = pooled.values(_complete(pooled, np.zeros((len(objective.x), 0))))
     centre = LINKS[link].to_line(values[name])
     rows = linked_start.Rows(objective, values)
     unit = 1.0 if LINKS[link].edges else np.abs(centre) + median_and_spread(objective.x)[1][:, None]
     y = rows.suggested(centre, unit)
-    level = np.median(less_offset(objective, y), axis=1, keepdims=True)
-    return y, rows, high_breakdown.least_squares(objective.design, level * np.ones_like(y))
+    return y, rows, np.median(less_offset(objective, y), axis=1, keepdims=True)
 
 
 def _complete(objective: Objective, coefficients: np.ndarray) -> np.ndarray:
@@ -96,11 +134,10 @@ def _complete(objective: Objective, coefficients: np.ndarray) -> np.ndarray:
     theta = np.concatenate([coefficients, np.ones((size, len(objective.others)))], axis=1)
     if not objective.others:
         return theta
-    located = objective.driven == (model.location,)
-    if located:
-        x = x - objective.values(theta)[objective.driven[0]]
+    if located := objective.located:
+        x = objective.residuals(theta)
     guess: Values = {}
-    if model.start and (located or not objective.design):
+    if model.start and (located or not objective.main):
         guess = model.start(_without_exact_fits(x, objective.p) if located else x)
         theta[:, objective.p :] = np.stack([guess[name] for name in objective.others], axis=1)
         inside = np.isfinite(objective.chart.to_line(theta)).all()
@@ -186,4 +223,6 @@ def _misfit(objective: Objective, theta: np.ndarray) -> np.ndarray:
         # Averaging from the median to the 70th centile gives a scale near the normal sigma.
         middle = objective.n // 2
         misfit = losses[:, middle : max(int(0.7 * objective.n), middle + 1)].mean(axis=1)
+        if objective.loss.may_vanish and not objective.loss.bounded:  # every row must be possible
+            misfit += 1e3 * np.isinf(losses).sum(axis=1)
     return np.where(np.isfinite(misfit), misfit, np.inf)

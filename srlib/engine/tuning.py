@@ -9,10 +9,9 @@ from scipy.special import chdtri
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import Rungs, with_deletions
-from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, largest_alpha
+from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, flexibility, largest_alpha
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinning
-from srlib.engine.smoothstep import taper
 from srlib.engine.solver import Status
 from srlib.engine.spreads import fanning
 
@@ -24,7 +23,7 @@ _SCREEN_ROWS = 3000
 # fits a large sample exactly, and a smaller disagreement than this is no sign of outliers.
 _NEGLIGIBLE = 0.04
 _STRICTER = 3.0
-_FAN_EVIDENCE, _FAN_ALLOWANCE = (0.6, 1.6), 8.0  # normal scores, and a factor
+_FAN_ALLOWANCE = 8.0
 
 
 class Choice(NamedTuple):
@@ -137,8 +136,8 @@ def critical_value(objective: Objective, alpha: np.ndarray) -> np.ndarray:
         objective.model.support.discrete
     ):  # a dispersion is as unsteady on the middle rungs as on the top
         alpha = np.broadcast_to(alpha[:, :1], alpha.shape)
-    strain = alpha * max(objective.p, 1) / n / ALPHA_PER_ROW
-    chance_fits = strain**2 * (0.7 + (2400 + 36 * objective.p**2) / n**2)
+    strain = alpha * flexibility(objective) / n / ALPHA_PER_ROW
+    chance_fits = strain**2 * (0.7 + (2400 + 36 * objective.q**2) / n**2)
     return chdtri(k, 0.01) / k * (0.4 * np.maximum(alpha, 1) + chance_fits)
 
 
@@ -148,10 +147,10 @@ def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> n
     A higher rung then follows the narrow end alone, and disagrees though no row is wrong.
     """
     objective = ladder.objective
-    if objective.p < 2 or objective.driven != (objective.model.location,):
+    if objective.p < 2 or not objective.located:
         return np.ones((len(lowest), 1))
     evidence = np.minimum(fanning(objective, lowest), fanning(objective, highest))
-    return _FAN_ALLOWANCE ** (1 - taper(evidence, *_FAN_EVIDENCE))[:, None]
+    return _FAN_ALLOWANCE ** evidence[:, None]
 
 
 def _compared(ladder: Ladder, groups: np.ndarray | None) -> Choice:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from srlib.engine import leverage, moments
 from srlib.engine.moderation import Moderation
@@ -31,6 +32,11 @@ class Uncertainty(NamedTuple):
     df: np.ndarray
     ratio: np.ndarray
     ratio_df: np.ndarray
+
+
+def t_over_normal(df: np.ndarray | float, tail: float) -> np.ndarray:
+    """How many times further out a t quantile lies than the normal one."""
+    return stdtrit(df, tail) / ndtri(tail)
 
 
 def resolved(information: str, groups: np.ndarray | None) -> str:
@@ -74,11 +80,13 @@ def from_sandwich(
     """The `Uncertainty` that one sandwich gives, with no moderation."""
     basis, df = objective.basis, np.full(theta.shape, np.inf) if df is None else df
     errors = np.sqrt(np.einsum("bjl,jl->bj", basis @ sandwich.V, basis))
-    return Uncertainty(sandwich.K, sandwich.J, theta @ basis.T, errors, df, np.ones_like(df), df)
+    return Uncertainty(
+        sandwich.K, sandwich.J, objective.to_named(theta), errors, df, np.ones_like(df), df
+    )
 
 
 def moderated(moderation: Moderation) -> Uncertainty:
     """The `Uncertainty` under the moderated information."""
     model, (variance, *rest) = moderation.expected, moderation.named
-    centre = moderation.restored @ moderation.objective.basis.T
+    centre = moderation.objective.to_named(moderation.restored)
     return Uncertainty(model.K, model.J, centre, np.sqrt(variance), *rest)

@@ -13,18 +13,17 @@ row by row, so none is ever formed over the coefficients of a regression.
 from __future__ import annotations
 
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from srlib.engine import moments
-from srlib.engine.loss import total
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 
 MAX_PARAMETERS = 150  # R needs arrays of this number cubed
+MAX_VARIABLES = 8  # and each row needs arrays of this number to the fourth
 INDICES = {"K": 2, "J": 2, "n3": 3, "k21": 3, "k111": 3, "n4": 4, "k22": 4, "k211": 4, "k31": 4}
 _FACTORS = {"K": 1, "J": 2, "n3": 1, "k21": 2, "k111": 3, "n4": 1, "k22": 2, "k211": 3, "k31": 2}
 
@@ -78,7 +77,13 @@ class Cumulants:
     """The arrays at ``theta`` (batch, k). ``order`` 3 gives all but R and v, and is cheaper."""
 
     def __init__(self, objective: Objective, theta: np.ndarray, order: int = 4) -> None:
-        self.objective, m = objective, len(objective.variables)
+        objective.require_linear("expansions")
+        if (m := len(objective.variables)) > MAX_VARIABLES:
+            raise InferenceError(
+                f"The expansions take a model with at most {MAX_VARIABLES} parameters of its own, "
+                f'not {m}. Use method="adjusted" or "bootstrap".'
+            )
+        self.objective, self.jacobian = objective, objective.jacobian(theta)
         arrays = moments.expect(objective, theta, order, _summarise)
         self.local = {
             name: objective.weighted(
@@ -88,33 +93,9 @@ class Cumulants:
         }
         self.sandwich = moments.Sandwich(*(self.array(name) for name in "KJ"))
 
-    def at_rows(self, vector: np.ndarray) -> np.ndarray:
-        """What a change (batch, k) does to each row's own parameters, (batch, m, rows)."""
-        objective, p = self.objective, self.objective.p
-        if not objective.design:
-            return vector[..., None]
-        result = np.empty((len(vector), len(objective.variables), objective.n))
-        result[:, 0], result[:, 1:] = vector[:, :p] @ objective.design.matrix.T, vector[:, p:, None]
-        return result
-
     def _matrix_at_rows(self, matrix: np.ndarray) -> np.ndarray:
-        """The same for a symmetric matrix, (batch, m * m, rows)."""
-        objective, p, m = self.objective, self.objective.p, len(self.objective.variables)
-        if not objective.design:
-            return matrix.reshape(len(matrix), -1, 1)
-        Z, result = objective.design.matrix, np.empty((len(matrix), m, m, objective.n))
-        half = (matrix[:, :, :p].reshape(len(matrix) * matrix.shape[1], p) @ Z.T).reshape(
-            len(matrix), -1, objective.n
-        )
-        result[:, 0, 0] = np.einsum("bjn,nj->bn", half[:, :p], Z)
-        result[:, 0, 1:] = result[:, 1:, 0] = half[:, p:]
-        result[:, 1:, 1:] = matrix[:, p:, p:, None]
-        return result.reshape(len(matrix), m * m, -1)
-
-    def sum_rows(self, vectors: np.ndarray) -> np.ndarray:
-        """Add each row's gradient in its own parameters (batch, m, rows) into one, (batch, k)."""
-        sums, design = total(vectors, self.objective.n), self.objective.design
-        return np.c_[design.sum(vectors[:, 0]), sums[:, 1:]] if design else sums
+        at_rows = self.jacobian.matrix_at_rows(matrix)
+        return at_rows.reshape(len(matrix), -1, at_rows.shape[-1])
 
     def _contract(self, local: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Sum over rows of an array contracted with ``first`` and then with ``second``."""
@@ -126,25 +107,7 @@ class Cumulants:
 
     def array(self, name: str) -> np.ndarray:
         """One array of the total score over all k parameters, (batch, k, ..., k)."""
-        objective, local, count = self.objective, self.local[name], INDICES[name]
-        result = np.empty((len(local), *(len(objective.names),) * count))
-        entries = np.moveaxis(local, (0, 1), (-2, -1))
-        for index in product(range(len(objective.variables)), repeat=count):
-            block = result[(slice(None), *(objective.slices[a] for a in index))]
-            coefficients = index.count(0) if objective.design else 0
-            block[:] = self._moment(entries[index], coefficients).reshape(block.shape)
-        return result
-
-    def _moment(self, weights: np.ndarray, degree: int) -> np.ndarray:
-        """The weighted sum over rows of products of ``degree`` columns of the design."""
-        design = self.objective.design
-        if degree == 0 or design is None:
-            return total(weights, self.objective.n)
-        if degree <= 2 or not self.objective.p:
-            return design.sum(weights) if degree == 1 else design.gram(weights)
-        if weights.shape[-1] == 1 and degree == 3:
-            return weights * design.third_moments
-        return np.stack([self._moment(weights * z, degree - 1) for z in design.matrix.T], axis=1)
+        return self.jacobian.summed(self.local[name])
 
     @cached_property
     def _A_and_V_at_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,8 +118,8 @@ class Cumulants:
         local = self.local[name]
         local = local.reshape(*local.shape[:3], -1)
         if local.shape[1] == 1:
-            return self.sum_rows(local[:, 0] @ matrix)
-        return self.sum_rows(np.einsum("...nab,...bn->...an", local, matrix))
+            return self.jacobian.summed((local[:, 0] @ matrix).mT)
+        return self.jacobian.summed(np.einsum("...nab,...bn->...na", local, matrix))
 
     @cached_property
     def traces(self) -> tuple[np.ndarray, np.ndarray]:
@@ -170,7 +133,7 @@ class Cumulants:
         return _times(self.sandwich.A, self.traces[0] + self.traces[1] / 2)
 
     def along(self, name: str, *directions: np.ndarray) -> np.ndarray:
-        """Contract a three-index array with three vectors that are already `at_rows`."""
+        """Contract a three-index array with three vectors that are already at the rows."""
         return self._contract(self.local[name], directions[0], _outer(*directions[1:]))
 
     @cached_property
@@ -220,7 +183,7 @@ class Cumulants:
         difference between two uses of the same formula.
         """
         direction, pulled, mu1 = self.directions(interest)
-        c, d = self.at_rows(direction), self.at_rows(pulled)
+        c, d = map(self.jacobian.vector_at_rows, (direction, pulled))
         w = d - mu1[:, None, None] * c
         m = dot(direction, self.traces[0] + self.traces[1] / 2) - self.along("k21", c, c, c) / 2
         m -= (3 * self.along("n3", c, c, d) - mu1 * self.along("n3", c, c, c)) / 6
@@ -238,4 +201,4 @@ class Cumulants:
 def bias_of(fitted: Estimate) -> np.ndarray:
     """The first-order bias of the user's parameters under the fitted model."""
     fitted.require_interior("bias corrections")
-    return fitted.objective.basis @ Cumulants(fitted.objective, fitted.theta, order=3).bias[0]
+    return fitted.objective.to_named(Cumulants(fitted.objective, fitted.theta, order=3).bias[0])

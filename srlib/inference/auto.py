@@ -16,7 +16,7 @@ from srlib.engine import moments
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
-from srlib.expansions.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
+from srlib.expansions.cumulants import MAX_PARAMETERS, MAX_VARIABLES, Cumulants, RootTerms, dot
 from srlib.inference.bootstrap import is_affordable
 from srlib.inference.pivots import wald_share
 from srlib.inference.profile import Null, pick
@@ -40,6 +40,8 @@ def first_choice(null: Null) -> np.ndarray:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
         curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
+    if objective.curve or len(objective.variables) > MAX_VARIABLES:  # there are no cumulants
+        return np.full(len(null), "adjusted", dtype=object)
     k = len(objective.names)
     choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
     if fits.counts and len(objective.variables) == 1:
@@ -70,7 +72,7 @@ def _leading_errors(null: Null) -> tuple[np.ndarray, np.ndarray]:
     cumulants, interest = Cumulants(objective, theta, order=3), null.rows[:, 0]
     terms, (c, pulled, mu1) = cumulants.root(interest), cumulants.directions(interest)
     error, scale = np.sqrt(null.block(cumulants.sandwich.V)[:, 0, 0]), np.sqrt(mu1)[:, None]
-    e, u = cumulants.at_rows(c / scale), cumulants.at_rows(pulled / scale)
+    e, u = (cumulants.jacobian.vector_at_rows(each / scale) for each in (c, pulled))
     growth = (
         _slope(objective, theta, pulled / scale, lambda s: null.block(s.V)[:, 0, 0] / error**2) / 2
     )

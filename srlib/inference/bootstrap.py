@@ -44,12 +44,12 @@ def is_affordable(objective: Objective) -> bool:
     one_law = (
         model.location in model.params
         and len(objective.variables) <= 2
-        and not model.support.period
+        and objective.alike
+        and not (model.support.period or objective.curve)
     )
     values = objective.n if objective.loss.quadratic else objective.x[0].size
     work = _size(objective, 0.05) * values * k * (1 + k / 10) * (1 if one_law else 2 * k)
-    integrates = any(term.integrand != 0 for term in objective.loss.terms)
-    return work * (10 if integrates else 1) < _MAX_WORK
+    return work * (10 if objective.loss.integrates else 1) < _MAX_WORK
 
 
 def _observed(null: Null) -> np.ndarray:

@@ -43,7 +43,7 @@ class Test:
     >>> import srlib as sr
     >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
     >>> round(fit.test({"X2": 0}, method="wald").pvalue, 2)
-    0.33
+    0.34
     """
 
     __test__ = False  # keeps pytest from collecting this record
@@ -118,23 +118,24 @@ def _moderated(
     Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
     That sum is referred to an F distribution with the same two moments (Box 1954).
     """
+    basis = moderation.objective.basis
     which, p, d = null.which[0], moderation.objective.p, null.which.shape[1]
-    parts, V = [], np.einsum("jj->j", moderation.expected.V[0])
+    parts, V = [], np.einsum("jl,lm,jm->j", basis, moderation.expected.V[0], basis)
     if (which < p).any():
-        contrasts = moderation.principal(null.rows[:, which < p, :p].mT)
+        contrasts = moderation.principal(null.rows[:, which < p, :p].mT, slice(p))
         plain = np.einsum(
             "jm,jl,lm->m", contrasts[0], moderation.expected.V[0, :p, :p], contrasts[0]
         )
         parts.append(np.vstack([*moderation.of(contrasts), plain]))
     if (shared := which[which >= p]).size:
-        parts.append(np.vstack([np.vstack(moderation.shared)[:, shared - p], V[shared]]))
+        parts.append(np.vstack([np.vstack(moderation.named)[:, shared], V[shared]]))
     variance, df, weights, ratio_df, plain = np.hstack(parts)
     chi_square, common = (chdtri(d, pvalue) if pvalue > 1e-300 else statistic), 0.0
     if method == "wald":
         weights, common = variance / plain, 1 / moderation.spare[0, 0]
         ratio_df = 1 / np.maximum(1 / df - common, 0)
     elif method == "adjusted":
-        chi_square *= 1 - pivots.lost_share(null.fits)[0]
+        chi_square *= 1 - pivots.restored_share(null.fits)[0]
     shares = weights / weights.sum()
     denominator = min(1 / (common + shares**2 @ (1 / ratio_df)), 1e9)
     # The weights' own noise would make them look more unequal than they are.

@@ -14,7 +14,7 @@ from srlib.errors import InferenceError, check_choice
 from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.profile import Null, pick
 from srlib.inference.rstar import rstar
-from srlib.scores.base import LogScore, Tsallis
+from srlib.scores.bregman import LogScore, Tsallis
 
 PIVOTS: dict[str, Callable[[Null], np.ndarray]] = {
     "wald": pivots.wald,

@@ -14,11 +14,12 @@ from srlib.engine.linalg import solve_positive
 from srlib.engine.moments import Sandwich
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
+from srlib.engine.restoration import lost_share
 from srlib.expansions.cumulants import Cumulants, RootTerms
 from srlib.inference.profile import Null, pick
 from srlib.models.interpolation import at_each
 from srlib.models.model import Values
-from srlib.scores.base import GAMMA
+from srlib.scores.terms import GAMMA
 
 
 def to_normal(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
@@ -96,23 +97,22 @@ def adjusted_root(null: Null) -> np.ndarray:
     return np.sign(null.gap[:, 0]) * np.sqrt(adjusted_ratio(null))
 
 
-def lost_share(fits: Estimate) -> np.ndarray:
+def restored_share(fits: Estimate) -> np.ndarray:
     """The share (batch,) of a scale's degrees of freedom that moderation restores."""
-    objective = fits.objective
-    counted = fits.information == "moderated" and objective.p and objective.others
-    return np.minimum(objective.p / objective.count, 1 - 1 / objective.n) * bool(counted)
+    return lost_share(fits.objective) * bool(fits.moderation and fits.objective.nuisance)
 
 
 def wald_share(null: Null) -> np.ndarray:
     """How far Wald's statistic takes over from r_adj for a coefficient: wholly, at dispersion 2.
 
     With a dispersion held at its estimate, the score's asymmetry is no guide to the estimator's.
+    It takes over too where a spread has a predictor, as Welch's t does from the likelihood ratio.
     """
-    fits = null.fits
-    if fits.information != "moderated" or "dispersion" not in fits.objective.fixed:
-        return np.zeros(len(null))
-    share = np.clip(fits.objective.fixed["dispersion"] - 1, 0, 1) * fits.regular
-    return share * (null.which[:, 0] < fits.objective.p)
+    fits, objective = null.fits, null.fits.objective
+    share = np.clip(objective.fixed.get("dispersion", 1.0) - 1, 0, 1)
+    share = 1.0 if len(objective.predictors) > 1 else share
+    linear = bool(fits.moderation and objective.design) & fits.regular
+    return share * linear * (null.which[:, 0] < objective.p)
 
 
 def adjusted(null: Null) -> np.ndarray:
@@ -122,7 +122,7 @@ def adjusted(null: Null) -> np.ndarray:
     as much as the null lies past Wald's 99.99% limit.
     """
     fits = null.fits
-    root = moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - lost_share(fits)))
+    root = moderate(null, adjusted_root(null.recentred) * np.sqrt(1 - restored_share(fits)))
     if (share := wald_share(null)).any():
         root = np.where(share < 1, root, 0) * (1 - share) + share * wald(null)
     if fits.information != "moderated" or not fits.objective.loss.bounded:
@@ -139,8 +139,11 @@ def root_terms(null: Null) -> RootTerms:
     """The cumulants of the signed root at the constrained estimate."""
     objective, interest = null.fits.objective, null.rows[:, 0]
     values = objective.centred_values(null.theta)
-    by_row = objective.design and objective.driven != (objective.model.location,)
-    by_row = by_row or objective.weights is not None or any(map(np.ndim, objective.fixed.values()))
+    by_row = (
+        not objective.alike
+        or objective.weights is not None
+        or any(map(np.ndim, objective.fixed.values()))
+    )
     if by_row or np.ptp(null.which) or any(value.shape[1] > 1 for value in values.values()):
         terms = _root_terms(objective, null.theta, interest)
     else:
@@ -160,7 +163,7 @@ def root_terms(null: Null) -> RootTerms:
 def _root_terms(objective: Objective, theta: np.ndarray, interest: np.ndarray) -> np.ndarray:
     """The terms (batch, 4), a few nulls at a time."""
     k = len(objective.names)
-    width = max(2**16 // max(k**3, k * objective.n * bool(objective.design)), 1)
+    width = max(2**16 // max(k**3, k * objective.n * bool(objective.main)), 1)
     batches = (slice(left, left + width) for left in range(0, len(theta), width))
     parts = [Cumulants(objective.take(b), theta[b]).root(interest[b]) for b in batches]
     return np.concatenate(parts, axis=1).T

@@ -104,7 +104,7 @@ class Null:
                 found.found[:, None], chart.to_line(off_edges(objective, found.theta)), start
             )
         # Rounding would make equal null values differ, and each would then need its own integrals.
-        exact = ~free & (np.arange(len(objective.names)) >= objective.p)
+        exact = ~free & (np.arange(len(objective.names)) >= objective.q)
         np.copyto(solution.theta, off_edges(objective, self.named), where=exact)
         solution.theta[~solution.found], solution.total[~solution.found] = np.nan, np.nan
         return solution

@@ -16,6 +16,7 @@ _WIDEST = 128  # nulls whose quadrature nodes fit in the cache together
 
 def rstar(null: Null) -> np.ndarray:
     """r* = r + log(u / r) / r."""
+    null.fits.objective.require_linear("r*")
     fits, correction = null.fits, _correction(null)
     errors = pick(fits.errors, null.which)
     if (near := np.flatnonzero(np.abs(null.gap) < _NEAR * errors)).size:
@@ -77,15 +78,12 @@ def _add_covariances(
         nodes, {name: v[..., None] for name, v in there.items()}, objective.variables, 1
     )
     partners = [second[b,] for b in range(m)] + [first[()] - second[()]]
-    for a, row in enumerate(objective.slices):
-        *local, drop = (
-            np.einsum("...j,...j->...", *np.broadcast_arrays(weights * first[a,], p))
-            for p in partners
-        )
-        q[:, row] += objective.sum_vector(a, drop)
-        for b, column in enumerate(objective.slices):
-            if objective.design and a == b == 0:
-                S[:, row, column] += objective.design.gram(local[0])
-            else:
-                block = objective.sum_vector(min(a, b), local[b])
-                S[:, row, column] += block[:, :, None] if a < b else block[:, None, :]
+    products = [
+        np.einsum("...j,...j->...", *np.broadcast_arrays(weights * first[a,], partner))
+        for a in range(m)
+        for partner in partners
+    ]
+    local = np.stack(np.broadcast_arrays(*products), axis=-1)
+    local, jacobian = local.reshape(*local.shape[:2], m, m + 1), objective.jacobian(estimate)
+    S += jacobian.summed(local[..., :m])
+    q += jacobian.summed(local[..., m])

@@ -162,7 +162,8 @@ def _von_mises_start(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def VonMises(degrees: bool = False) -> Model:
     """The von Mises distribution with mean direction ``mu`` and concentration ``kappa``.
 
-    The data and ``mu`` are in radians, or in degrees if ``degrees`` is true.
+    The data and ``mu`` are in radians, or in degrees if ``degrees`` is true. A formula drives
+    ``mu`` itself, so a slope is the angle turned for each unit of its covariate.
 
     Examples
     --------
@@ -187,6 +188,7 @@ def VonMises(degrees: bool = False) -> Model:
         lambda x, mu, kappa: log_peak(kappa) - 2 * kappa * sp.sin(unit * (x - mu) / 2) ** 2,
         params={"mu": circle, "kappa": "positive"},
         support=circle,
+        linear=("mu", "identity"),
         sample=lambda rng, size, mu, kappa: (
             rng.vonmises(mu * float(unit), kappa, size) / float(unit)
         ),

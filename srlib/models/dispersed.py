@@ -7,16 +7,16 @@ row, and the family becomes the nominal one as it falls to 1.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
-from sympy.codegen.cfunctions import log1p
 
 from srlib.models import quadrature
-from srlib.models.model import Model
-from srlib.models.special import Larger, LogRising
+from srlib.models.counts import BetaBinomial, NegativeBinomial
+from srlib.models.model import Model, rewritten
+from srlib.models.responses import Gamma
 
 _ABOVE_ONE = (1.0, np.inf)
 
@@ -72,63 +72,40 @@ def with_spread(model: Model) -> Model:
     )
 
 
+@cache
+def weighted_gamma() -> Model:
+    """The gamma distribution, with its shape multiplied by each row's ``var_weights``."""
+    gamma = Gamma()
+
+    def rule(shape: sp.Expr, var_weights: sp.Expr, **_: sp.Expr) -> dict:
+        return {gamma.symbols["shape"]: shape * var_weights}
+
+    return rewritten(gamma, rule, gamma.params | {"var_weights": "positive"})
+
+
 def _size(mean: Any, dispersion: Any, power: Any, typical: Any) -> Any:
     return typical ** (power - 1) * mean ** (2 - power) / (dispersion - 1)
-
-
-def _negative_binomial(x: sp.Expr, mean: sp.Expr, **shape: sp.Expr) -> sp.Expr:
-    size = _size(mean, **shape)
-    kernel = x * sp.log(mean) - (x + size) * log1p(mean / size)
-    return kernel + LogRising(0, size, x) - sp.loggamma(x + 1)
 
 
 @cache
 def negative_binomial() -> Dispersed:
     """Counts of variance mean + phi mean**power, with ``power`` from 1 to 2."""
 
-    def ratio(mean: np.ndarray, **shape: np.ndarray) -> np.ndarray:
-        return 1 + mean / _size(mean, **shape)
-
-    def peak(mean: sp.Expr, **shape: sp.Expr) -> sp.Expr:
-        mode = sp.floor(Larger(mean - mean / _size(mean, **shape), 0))
-        return _negative_binomial(mode, mean, **shape)
-
-    def sample(rng: np.random.Generator, size: Any, mean: np.ndarray, **shape: np.ndarray) -> Any:
-        r = _size(mean, **shape)
-        return rng.poisson(np.minimum(mean * rng.standard_gamma(r, size) / r, 1e18))
-
-    def rule(_: quadrature.Shape, **at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return quadrature.count_rule(family, at, at["mean"], at["mean"], ratio(**at))
-
-    family = Model(
-        _negative_binomial,
-        params={
-            "mean": "positive",
-            "dispersion": _ABOVE_ONE,
-            "power": (1, 2),
-            "typical": "positive",
-        },
-        support="counts",
-        linear=("mean", "log"),
-        sample=sample,
-        peak=peak,
-        quadrature=rule,
-        name="Poisson",
-    )
-
     def mean(mean: np.ndarray, **_: np.ndarray) -> np.ndarray:
         return mean
 
+    def ratio(mean: np.ndarray, **shape: np.ndarray) -> np.ndarray:
+        return 1 + mean / _size(mean, **shape)
+
+    params = {"mean": "positive", "dispersion": _ABOVE_ONE, "power": (1, 2), "typical": "positive"}
+    size = NegativeBinomial().symbols["size"]
+    family = rewritten(
+        NegativeBinomial(),
+        lambda **at: {size: _size(**at)},
+        params,
+        name="Poisson",
+    )
     return Dispersed(family, lambda x: np.exp(np.log(x + 0.5).mean(axis=1)), mean, mean, ratio)
-
-
-def _beta_binomial(
-    x: sp.Expr, p: sp.Expr, dispersion: sp.Expr, typical: sp.Expr, trials: sp.Expr
-) -> sp.Expr:
-    size = typical / (dispersion - 1)
-    ways = sp.loggamma(trials + 1) - sp.loggamma(x + 1) - sp.loggamma(trials - x + 1)
-    rising = LogRising(0, size * p, x) + LogRising(0, size * (1 - p), trials - x)
-    return ways + x * sp.log(p) + (trials - x) * sp.log(1 - p) + rising - LogRising(0, size, trials)
 
 
 @cache
@@ -141,37 +118,21 @@ def beta_binomial() -> Dispersed:
     def variance(p: np.ndarray, trials: np.ndarray, **_: np.ndarray) -> np.ndarray:
         return trials * p * (1 - p)
 
-    def ratio(dispersion: Any, typical: Any, trials: Any, **_: np.ndarray) -> np.ndarray:
-        return 1 + (trials - 1) * (dispersion - 1) / (typical + dispersion - 1)
+    def correlation(dispersion: Any, typical: Any, **_: Any) -> Any:
+        return (dispersion - 1) / (typical + dispersion - 1)
 
-    def peak(p: sp.Expr, dispersion: sp.Expr, typical: sp.Expr, trials: sp.Expr) -> sp.Expr:
-        size = typical / (dispersion - 1)
-        inner = sp.floor((trials + 1) * (size * p - 1) / (size - 2))
-        modes = (sp.S.Zero, -Larger(-Larger(inner, 0), -trials), trials)
-        heights = (_beta_binomial(mode, p, dispersion, typical, trials) for mode in modes)
-        return reduce(Larger, heights)
-
-    def sample(rng: np.random.Generator, size: Any, **at: np.ndarray) -> Any:
-        total = at["typical"] / (at["dispersion"] - 1)
-        a, b = (np.maximum(total * share, 1e-300) for share in (at["p"], 1 - at["p"]))
-        return rng.binomial(np.asarray(at["trials"], dtype=np.int64), rng.beta(a, b, size))
-
-    def rule(_: quadrature.Shape, **at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return quadrature.count_rule(family, at, mean(**at), variance(**at), ratio(**at))
-
-    family = Model(
-        _beta_binomial,
-        params={"p": (0, 1), "dispersion": _ABOVE_ONE, "typical": "positive"},
-        support="counts",
-        linear=("p", "logit"),
-        known={"trials": 2},
-        sample=sample,
-        peak=peak,
-        quadrature=rule,
-        name="Binomial",
-    )
+    def ratio(**at: np.ndarray) -> np.ndarray:
+        return 1 + (at["trials"] - 1) * correlation(**at)
 
     def typical(x: np.ndarray, trials: np.ndarray) -> np.ndarray:
         return np.full(len(x), trials.mean() - 1)
 
+    params = {"p": (0, 1), "dispersion": _ABOVE_ONE, "typical": "positive"}
+    rho = BetaBinomial(2).symbols["rho"]
+    family = rewritten(
+        BetaBinomial(2),
+        lambda **at: {rho: correlation(**at)},
+        params,
+        name="Binomial",
+    )
     return Dispersed(family, typical, mean, variance, ratio)

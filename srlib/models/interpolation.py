@@ -7,6 +7,7 @@ estimates from many simulated samples are treated alike, on square panels if two
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -27,9 +28,13 @@ _REMEMBERED = 2**14  # panels
 _FARTHEST = 1500  # panels from zero; beyond them exp overflows
 
 
+def _shape(values: Values) -> tuple[int, ...]:
+    return np.broadcast_shapes(*{np.shape(value) for value in values.values()})
+
+
 def flatten(values: Values) -> tuple[Values, tuple[int, ...]]:
     """Lay parameters that broadcast together out as (batch, 1), and return their common shape."""
-    shape = np.broadcast_shapes(*map(np.shape, values.values()))
+    shape = _shape(values)
     return {name: np.broadcast_to(v, shape).reshape(-1, 1) for name, v in values.items()}, shape
 
 
@@ -48,7 +53,7 @@ def at_each(
     calls.
     """
     values = {name: _squeezed(np.asarray(value)) for name, value in values.items()}
-    few = memory is None and np.broadcast(*values.values()).size <= _FEW
+    few = memory is None and math.prod(_shape(values)) <= _FEW
     if few or not (model and (axes := _axes(model, values))):
         return _direct(function, values, width)
     shared, key = _distinct({name: v for name, v in values.items() if name not in axes})
@@ -95,10 +100,11 @@ def at_each(
 
 
 def _axes(model: Model, values: Values) -> list[str]:
-    """The predictor, or else the one or two parameters that vary if they have logs or logits."""
+    """The predictors, or else the one or two parameters that vary if they have logs or logits."""
     varying = [name for name in model.params if values[name].size > len(_NODES)]
-    if model.predictor and model.predictor in varying:
-        return [model.predictor]
+    if predictors := [name for name in varying if name in model.links]:
+        by_row = [v for v in varying if model.params[v].edges and values[v].shape[-1] > 1]
+        return (predictors + by_row)[:2]
     return varying if len(varying) <= 2 and all(model.params[v].edges for v in varying) else []
 
 
@@ -189,3 +195,24 @@ def _between(table: np.ndarray, cell: np.ndarray, offsets: list[np.ndarray]) -> 
         return result
 
     return horner(powers, 0)
+
+
+def bracket(x: np.ndarray, knots: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of ``x`` in its row of ``knots``: the knot below, and the share of the next step."""
+    x = np.clip(x, knots[rows, 0], knots[rows, -1])
+    low, high = np.zeros(x.shape, dtype=int), np.full(x.shape, knots.shape[1] - 1)
+    for _ in range(knots.shape[1].bit_length()):
+        middle = (low + high + 1) // 2
+        past = (knots[rows, middle] < x) & (middle < high)
+        low, high = np.where(past, middle, low), np.where(past, high, middle)
+    low = np.minimum(low, knots.shape[1] - 2)
+    gap = knots[rows, low + 1] - knots[rows, low]
+    return low, (x - knots[rows, low]) / np.where(gap > 0, gap, 1.0)
+
+
+def interpolate(
+    x: np.ndarray, knots: np.ndarray, table: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """`numpy.interp` of each of ``x`` in its row of the table, by one bisection for all."""
+    low, share = bracket(x, knots, rows)
+    return table[rows, low] + share * (table[rows, low + 1] - table[rows, low])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from copy import copy
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from srlib.branches import BRANCHING
 from srlib.derivatives import compile_derivatives
 from srlib.errors import InferenceError, check_choice, check_count, listing
 from srlib.models.domains import PARAMETER_DOMAINS, POSITIVE, REAL, SUPPORTS, Domain, parse_domain
@@ -28,13 +30,16 @@ class Model:
     ----------
     log_density
         ``log_density(x, **params)`` returns a SymPy expression. With ``dim``, ``x`` is a tuple.
+        It may have cases and sums, if it is smooth in the parameters. Where it is undefined, the
+        density is zero. Censored observations have no density, and cannot be fitted.
     params
         Maps each name to ``"real"``, ``"positive"``, ``"angle"`` or ``(low, high)``.
     support
         ``"real"``, ``"positive"``, ``(low, high)``, ``"circle"`` (radians), ``"counts"`` or,
         with ``dim``, ``"sphere"``.
     normalised
-        False if ``log_density`` omits the normalising constant.
+        False if ``log_density`` omits the normalising constant. In one dimension, a score that
+        needs the constant gets it by quadrature.
     linear
         ``(name, link)``: the parameter that a formula drives, and ``"identity"``, ``"log"`` or
         ``"logit"``.
@@ -98,7 +103,7 @@ class Model:
         margin: Callable[[tuple[int, ...]], Model] | None = None,
         name: str = "Model",
     ) -> None:
-        self.params = _parse_params(params)
+        self.params = parse_params(params)
         self.support = parse_domain("support", support, SUPPORTS)
         self.linear = _parse_linear(linear, self.params)
         self.dim = None if dim is None else check_count("dim", dim, 1, MAX_DIM)
@@ -117,7 +122,8 @@ class Model:
         self.known_domain = self.support if self.support.discrete else REAL
         domains = self.params | dict.fromkeys(self.known, self.known_domain)
         self.symbols = {name: _symbol(name, domain) for name, domain in domains.items()}
-        self.predictor: str | None = None  # set where a parameter stands for its log or logit
+        self.links: dict[str, Domain] = {}  # the parameters that stand for their logs or logits
+        self.kernel = self  # the model as it was declared, if quadrature supplies the constant
         labels = ["x"] if dim is None else [f"x_{j + 1}" for j in range(dim)]
         if clash := set(labels) & set(self.symbols):
             raise InferenceError(f"{listing(clash)} names the data. Rename that parameter.")
@@ -137,6 +143,11 @@ class Model:
                 "SymPy expression. Use sympy.log, sympy.exp and sympy.Piecewise, not those of "
                 f"NumPy, SciPy or math, nor `if`. It raised {type(error).__name__}: {error}"
             ) from error
+        if expression.has(sp.Integral):
+            raise InferenceError(
+                "log_density holds an Integral. If it is the normalising constant, leave it out "
+                "and declare normalised=False. Otherwise write it in closed form."
+            )
         known = {*self.x, *self.symbols.values()}
         if foreign := expression.free_symbols - known:
             raise InferenceError(
@@ -163,6 +174,16 @@ class Model:
                     return name
         return None
 
+    @property
+    def predictor(self) -> str | None:
+        """The parameter that the main formula drives, if it stands for its log or its logit."""
+        return self.linear[0] if self.linear and self.linear[0] in self.links else None
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the log density is one formula, with no cases or corners."""
+        return not self.log_density.has(*BRANCHING)
+
     def columns(self, x: np.ndarray) -> list[np.ndarray]:
         """Split data into one array for each symbol of a row."""
         return [x[..., j] for j in range(self.dim)] if self.dim else [x]
@@ -182,45 +203,61 @@ class Model:
         result = kernel(*self.columns(x), *(values[name] for name in self.symbols))[()]
         return np.where(np.isnan(result), -np.inf, result)
 
-    @cached_property
-    def linked(self) -> Model:
-        """The same family, with the linear predictor in place of the parameter that it drives."""
-        if self.linear is None:
-            raise InferenceError(
-                f"{self.name} has no parameter for a formula to drive. Use fit(), or declare "
-                "a Model with linear=(name, link)."
-            )
-        name, link = self.linear
-        if link == "identity":
-            return self
 
-        def numeric(hook: Callable[..., Any] | None) -> Any:
-            inverse = LINKS[link].from_line
-            return hook and (lambda *args, **at: hook(*args, **{**at, name: inverse(at[name])}))
+def rewritten(
+    model: Model, rule: Callable[..., dict], params: Mapping[str, Any], **changes: Any
+) -> Model:
+    """The same family in new ``params``. ``rule(**symbols)`` maps old symbols to expressions."""
 
-        def symbolic(hook: Callable[..., sp.Expr] | None) -> Any:
-            old = self.symbols[name]
-            return hook and (
-                lambda *args, **at: through_link(
-                    hook(*args, **{**at, name: old}), old, link, at[name]
-                )
-            )
+    def symbolic(hook: Callable[..., sp.Expr] | None) -> Any:
+        return hook and (lambda *args, **at: hook(*args, **model.symbols).xreplace(rule(**at)))
 
-        linked = Model(
-            symbolic(lambda x, **at: self.log_density),
-            params={**self.params, name: REAL},
-            support=self.support,
-            normalised=self.normalised,
-            linear=(name, "identity"),
-            known=self.known,
-            sample=numeric(self.sample),
-            power_integral=symbolic(self.power_integral),
-            peak=symbolic(self.peak),
-            quadrature=numeric(self.quadrature),
-            name=self.name,
-        )
-        linked.predictor = name
-        return linked
+    def old_values(at: Values) -> Values:
+        inputs, arrays = tuple(new.symbols.values()), [at[name] for name in new.symbols]
+        return {
+            name: compile_derivatives(replaced[old], inputs, ())(*arrays)[()]
+            if old in replaced
+            else at[name]
+            for name, old in model.symbols.items()
+        }
+
+    def numeric(hook: Callable[..., Any] | None) -> Any:
+        return hook and (lambda *args, **at: hook(*args, **old_values(at)))
+
+    options = {key: getattr(model, key) for key in ("support", "normalised", "linear", "known")}
+    options |= {"sample": numeric(model.sample), "quadrature": numeric(model.quadrature)}
+    options |= {"power_integral": symbolic(model.power_integral), "peak": symbolic(model.peak)}
+    options |= {"name": model.name} | changes
+    new = Model(symbolic(lambda x, **at: model.log_density), params=params, **options)
+    replaced = rule(**new.symbols)
+    return new
+
+
+@lru_cache(maxsize=256)
+def linked(model: Model, names: tuple[str, ...]) -> Model:
+    """The same family, with each of ``names`` on the scale of its predictor."""
+    if not (names and model.linear):
+        return model
+    reach = model.params | {model.linear[0]: LINKS[model.linear[1]]}
+    if not (links := {name: reach[name] for name in names if reach[name].edges}):
+        return model
+
+    def rule(**at: sp.Symbol) -> dict[sp.Expr, sp.Expr]:
+        rules = (through_link(model.symbols[name], links[name], at[name]) for name in links)
+        return {old: new for each in rules for old, new in each.items()}
+
+    params = model.params | dict.fromkeys(links, REAL)
+    result = rewritten(model, rule, params, linear=(model.linear[0], "identity"))
+    result.links = links
+    return result
+
+
+@lru_cache(maxsize=256)
+def unlocated(model: Model) -> Model:
+    """The same model, for a score whose expectations change when a location moves."""
+    result = copy(model)
+    vars(result)["location"] = None
+    return result
 
 
 def _symbol(name: str, domain: Domain) -> sp.Symbol:
@@ -231,7 +268,8 @@ def _symbol(name: str, domain: Domain) -> sp.Symbol:
     return sp.Symbol(name, real=True)
 
 
-def _parse_params(params: Any) -> dict[str, Domain]:
+def parse_params(params: Any) -> dict[str, Domain]:
+    """Read a dict from parameters' names to their domains."""
     if not (isinstance(params, Mapping) and params and all(isinstance(p, str) for p in params)):
         raise InferenceError(
             'params must map names to domains, as in {"mu": "real", "sigma": "positive"}.'
@@ -252,9 +290,9 @@ def _parse_linear(linear: Any, params: dict[str, Domain]) -> tuple[str, str] | N
     name = check_choice("The name in linear", linear[0], params)
     link = check_choice("The link in linear", linear[1], LINKS)
     domain, reach = params[name], LINKS[link]
-    if domain.low > reach.low or domain.high < reach.high or domain.period:
+    if domain.low > reach.low or domain.high < reach.high or (domain.period and reach.edges):
         raise InferenceError(
             f"The {link} link can take {name!r} outside its domain. Use the identity for a real "
-            "parameter, the log for a positive one and the logit for one in (0, 1)."
+            "parameter or an angle, the log for a positive one and the logit for one in (0, 1)."
         )
     return name, link

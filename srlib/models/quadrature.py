@@ -34,11 +34,11 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 
 
 class Rule(NamedTuple):
-    """Nodes (batch, m) or (batch, m, dim), weights that sum to one, and the density's mass."""
+    """Nodes (batch, m) or (batch, m, dim), weights that sum to one, and the log of the mass."""
 
     nodes: np.ndarray
     weights: np.ndarray
-    mass: np.ndarray | float = 1.0
+    log_mass: np.ndarray | float = 0.0
 
 
 class Shape(NamedTuple):
@@ -62,11 +62,12 @@ def rule(model: Model, values: Values, loss: Shape = ANY_SHAPE) -> Rule:
         return Rule(*model.quadrature(loss, **values))
     if model.dim:
         # The same stream at every parameter value keeps the averages smooth.
-        settings = [dict(zip(values, at, strict=True)) for at in np.broadcast(*values.values())]
+        flat = np.hstack(list(flatten(values)[0].values()))
+        settings = [dict(zip(values, at, strict=True)) for at in flat]
         draws = [draw(model, at, (_DRAWS,), fixed_stream()) for at in settings]
         return Rule(np.stack(draws), np.full((1, _DRAWS), 1 / _DRAWS))
-    points, weights, mass = grid(model, values)
-    return Rule(_from_line(model.support, points), weights, mass)
+    points, weights, log_mass = grid(model, values)
+    return Rule(from_line(model.support, points), weights, log_mass)
 
 
 def draw(
@@ -112,17 +113,17 @@ def log_peak(model: Model, values: Values) -> np.ndarray:
     """The log density of a perfectly fitted observation of a scalar model."""
 
     def peaks(at: Values) -> list[np.ndarray]:
-        log_density = _on_line(model, at, jacobian=False)
-        peak = log_density(_summit(model.support, log_density)[0])
+        points = (_summit(model, _on_line(model, at, jacobian=j))[0] for j in (False, True))
+        peak, typical = (model.logpdf(from_line(model.support, point), at) for point in points)
         # A density with a pole has no peak, so the bulk of the distribution stands in for it.
-        typical = log_density(_summit(model.support, _on_line(model, at))[0])
         return [np.where(peak < typical + 5, peak, typical)[:, 0]]
 
     # The most likely count jumps as the predictor moves, so its probability is not smooth.
     return at_each(peaks, centred(model, values), None if model.support.discrete else model)[0]
 
 
-def _from_line(support: Domain, point: np.ndarray) -> np.ndarray:
+def from_line(support: Domain, point: np.ndarray) -> np.ndarray:
+    """The observations at some points of a `grid`."""
     return np.round(point) if support.discrete else support.from_line(point)
 
 
@@ -141,7 +142,7 @@ def _on_line(model: Model, values: Values, *, jacobian: bool = True) -> LogDensi
     support = model.support
 
     def log_density(point: np.ndarray) -> np.ndarray:
-        result = model.logpdf(_from_line(support, point), values)
+        result = model.kernel.logpdf(from_line(support, point), values)
         if jacobian and support.edges and not support.discrete:
             result = result + np.log(support.slope(point))
         result[result == np.inf] = -np.inf
@@ -152,9 +153,10 @@ def _on_line(model: Model, values: Values, *, jacobian: bool = True) -> LogDensi
 
 @np.errstate(invalid="ignore")
 def _summit(
-    support: Domain, log_density: LogDensity, flat: float = 1e-9
+    model: Model, log_density: LogDensity, flat: float = 1e-9
 ) -> tuple[np.ndarray, np.ndarray]:
     """Zoom in on the highest point; return it and a step that changes the log by ``flat``."""
+    support = model.support
     trials: np.ndarray
     if support.period:
         trials = np.linspace(-0.52, 0.52, 105)[None] * support.period
@@ -162,9 +164,9 @@ def _summit(
         scan = (
             np.sinh(np.linspace(-6.4, 6.4, 49)) if support.edges and not support.discrete else _SCAN
         )
-        trials = np.unique(
-            np.clip(np.round(scan) if support.discrete else scan, *_limits(support))
-        )[None]
+        if support.discrete:  # a case of its own for zero could hide the bulk of the counts
+            scan = np.maximum(np.round(scan), support.low + (not model.smooth))
+        trials = np.unique(np.clip(scan, *_limits(support)))[None]
     for _ in range(24):
         heights = log_density(trials)
         around = np.clip(heights.argmax(axis=1)[:, None] + [-1, 0, 1], 0, trials.shape[1] - 1)
@@ -179,9 +181,9 @@ def _summit(
 
 
 @np.errstate(invalid="ignore")
-def _extent(support: Domain, log_density: LogDensity) -> tuple[np.ndarray, ...]:
+def _extent(model: Model, log_density: LogDensity) -> tuple[np.ndarray, ...]:
     """The peak's position and width, and how far the mass reaches on either side of it."""
-    mode, step = _summit(support, log_density, flat=0.02)
+    support, (mode, step) = model.support, _summit(model, log_density, flat=0.02)
     peak, (low, high) = log_density(mode), _limits(support)
     if support.period:
         low, high = mode - support.period / 2, mode + support.period / 2
@@ -222,9 +224,11 @@ def count_rule(
 def grid(
     model: Model, values: Values, nodes: int = 129, extent: tuple[np.ndarray, ...] | None = None
 ) -> tuple[np.ndarray, ...]:
-    """Points on the line, their normalised weights, and the total mass."""
+    """Points on the line, their normalised weights, and the log of the total mass."""
     support, log_density = model.support, _on_line(model, values)
-    (mode, width, low, high), before = extent or _extent(support, log_density), np.inf
+    (mode, width, low, high), before = extent or _extent(model, log_density), np.inf
+    if not (model.smooth or support.discrete):  # at a join the error falls only as the spacing does
+        nodes = max(nodes, 1025)
     while True:
         if support.discrete:
             points, spacing = _count_grid(support, width, low, high, nodes)
@@ -253,7 +257,7 @@ def grid(
     # A node of no weight must not turn 0 * inf into NaN, so it moves onto the nearest that counts.
     first = np.where(weights > 0, points, np.inf).min(axis=1, keepdims=True)
     last = np.where(weights > 0, points, -np.inf).max(axis=1, keepdims=True)
-    return np.clip(points, first, last), weights, (total * np.exp(peak))[:, 0]
+    return np.clip(points, first, last), weights, (np.log(total) + peak)[:, 0]
 
 
 def _coarse_error(*integrands: np.ndarray) -> float:

@@ -1,22 +1,23 @@
-"""Built-in models for responses that are heavy-tailed, skewed, positive or counted."""
+"""Built-in models for responses that are heavy-tailed, skewed or positive."""
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy.special import ndtri, stdtrit
+from scipy.special import exprel, ndtri, softmax, stdtrit
 
-from srlib.errors import check_count, check_number
+from srlib.errors import check_number
+from srlib.models import quadrature
 from srlib.models.catalogue import log_gamma_start, median_and_spread
 from srlib.models.model import Model, Values
-from srlib.models.special import IfPositive
+from srlib.models.special import IfPositive, Log1pRatio
 
-MAX_TRIALS = 10**9
+_GUMBEL_NODES = np.arange(-3.75, 40, 0.25)
+_GUMBEL_WEIGHTS = softmax(-_GUMBEL_NODES - np.exp(-_GUMBEL_NODES))[None]
 
 
 @cache
@@ -99,6 +100,52 @@ def Gumbel() -> Model:
     )
 
 
+@cache
+def GEV() -> Model:
+    """The generalised extreme value distribution: location ``mu``, scale ``sigma``, shape ``xi``.
+
+    Its distribution function is exp{-(1 + xi z)**(-1 / xi)}, with z = (x - mu) / sigma, so a
+    positive ``xi`` gives a heavy upper tail, a negative one an upper end, and zero the `Gumbel`.
+    SciPy's ``c`` is minus ``xi``. The likelihood is regular only for ``xi`` above -1/2.
+
+    Examples
+    --------
+    >>> import srlib as sr
+    >>> levels = sr.datasets.portpirie()["portpirie"]
+    >>> sr.fit(sr.GEV(), levels, score=sr.LogScore()).params.round(3).to_dict()
+    {'mu': 3.875, 'sigma': 0.198, 'xi': -0.05}
+    """
+
+    def log_density(x: sp.Expr, mu: sp.Expr, sigma: sp.Expr, xi: sp.Expr) -> sp.Expr:
+        z = (x - mu) / sigma
+        gumbel = z * Log1pRatio(0, xi * z)
+        return -(1 + xi) * gumbel - sp.exp(-gumbel) - sp.log(sigma)
+
+    def power_integral(gamma: sp.Expr, mu: sp.Expr, sigma: sp.Expr, xi: sp.Expr) -> sp.Expr:
+        a = IfPositive(1 + (1 + xi) * (gamma - 1))
+        return sp.exp(sp.loggamma(a) - a * sp.log(gamma) - (gamma - 1) * sp.log(sigma))
+
+    def from_gumbel(gumbel: np.ndarray, mu: Any, sigma: Any, xi: Any) -> np.ndarray:
+        return mu + sigma * gumbel * exprel(xi * gumbel)
+
+    def rule(_: quadrature.Shape, **at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Past this, the distance from an upper end would be lost to rounding.
+        gumbel = np.minimum(_GUMBEL_NODES, 25 / np.maximum(-at["xi"], 0.1))
+        return from_gumbel(gumbel, **at), _GUMBEL_WEIGHTS
+
+    return Model(
+        log_density,
+        params={"mu": "real", "sigma": "positive", "xi": "real"},
+        linear=("mu", "identity"),
+        sample=lambda rng, size, **at: from_gumbel(rng.gumbel(size=size), **at),
+        start=lambda x: _gumbel_start(x) | {"xi": np.zeros(len(x))},
+        power_integral=power_integral,
+        peak=lambda mu, sigma, xi: (1 + xi) * (sp.log(1 + xi) - 1) - sp.log(sigma),
+        quadrature=rule,
+        name="GEV",
+    )
+
+
 def _gamma_log_density(x: sp.Expr, mean: sp.Expr, shape: sp.Expr) -> sp.Expr:
     kernel = shape * (sp.log(x) - sp.log(mean) - x / mean) - sp.log(x)
     return kernel + shape * sp.log(shape) - sp.loggamma(shape)
@@ -139,91 +186,46 @@ def Gamma() -> Model:
     )
 
 
-def _poisson_sample(rng: np.random.Generator, size: tuple[int, ...], mean: np.ndarray) -> Any:
-    return rng.poisson(np.minimum(mean, 1e18), size)  # NumPy refuses a larger mean
+@np.errstate(all="ignore")
+def _weibull_start(x: np.ndarray) -> Values:
+    gumbel = _gumbel_start(-np.log(x))
+    return {"scale": np.exp(-gumbel["mu"]), "shape": 1 / gumbel["sigma"]}
 
 
 @cache
-def Poisson() -> Model:
-    """The Poisson distribution with the given ``mean``; a formula drives its logarithm.
+def Weibull() -> Model:
+    """Lifetimes that outlast x with chance exp{-(x / ``scale``) ** ``shape``}.
 
-    The default score fits it within the negative binomial of variance mean + φ mean**q, with φ ≥ 0
-    and q from 1 to 2. `Fit.dispersion` says how much wider that came out.
-
-    Examples
-    --------
-    >>> import srlib as sr
-    >>> sr.fit(sr.Poisson(), [2, 4, 3, 1, 5, 3, 40]).params.round(1).to_dict()
-    {'mean': 3.1}
-    """
-    return Model(
-        lambda x, mean: x * sp.log(mean) - mean - sp.loggamma(x + 1),
-        params={"mean": "positive"},
-        support="counts",
-        linear=("mean", "log"),
-        sample=_poisson_sample,
-        start=lambda x: {"mean": np.median(x, axis=-1) + 1 / 3},
-        peak=lambda mean: sp.floor(mean) * sp.log(mean) - mean - sp.loggamma(sp.floor(mean) + 1),
-        name="Poisson",
-    )
-
-
-def _binomial_log_density(x: sp.Expr, p: sp.Expr, trials: sp.Expr) -> sp.Expr:
-    ways = sp.loggamma(trials + 1) - sp.loggamma(x + 1) - sp.loggamma(trials - x + 1)
-    return ways + x * sp.log(p) + (trials - x) * sp.log(1 - p)
-
-
-def _binomial_peak(p: sp.Expr, trials: sp.Expr) -> sp.Expr:
-    return _binomial_log_density(sp.Min(sp.floor((trials + 1) * p), trials), p, trials)
-
-
-def _binomial_sample(
-    rng: np.random.Generator, size: tuple[int, ...], p: np.ndarray, trials: np.ndarray
-) -> Any:
-    return rng.binomial(np.asarray(trials, dtype=np.int64), p, size)
-
-
-def Binomial(trials: Any = 1) -> Model:
-    """The number of successes in ``trials``, each of probability ``p``; a formula drives logit(p).
-
-    ``trials`` is a number, one number for each row or, for `regress`, the name of a column. With
-    several trials, the default score fits it within the beta-binomial; see `Fit.dispersion`.
+    A formula drives log(scale). Every lifetime must be complete: srlib cannot fit censored ones.
 
     Examples
     --------
     >>> import srlib as sr
-    >>> model = sr.Binomial(trials=[10, 10, 20])
-    >>> fit = sr.fit(model, [1, 4, 5], score=sr.LogScore())
-    >>> fit.params.round(6).to_dict()
-    {'p': 0.25}
+    >>> fit = sr.fit(sr.Weibull(), [1, 2, 3, 6], score=sr.LogScore())
+    >>> fit.params.round(2).to_dict()
+    {'scale': 3.38, 'shape': 1.7}
     """
-    if isinstance(trials, Real):
-        return _binomial_of(check_count("trials", trials, 1, MAX_TRIALS))
-    return _binomial(trials)
 
+    def log_density(x: sp.Expr, scale: sp.Expr, shape: sp.Expr) -> sp.Expr:
+        z = shape * (sp.log(x) - sp.log(scale))
+        return z - sp.exp(z) + sp.log(shape) - sp.log(x)
 
-def _binomial(trials: Any) -> Model:
-    binary = isinstance(trials, int) and trials == 1
-
-    def two_terms(gamma: sp.Expr, p: sp.Expr, trials: sp.Expr) -> sp.Expr:
-        return sp.exp(gamma * sp.log(p)) + sp.exp(gamma * sp.log(1 - p))
+    def power_integral(gamma: sp.Expr, scale: sp.Expr, shape: sp.Expr) -> sp.Expr:
+        a = IfPositive(gamma - (gamma - 1) / shape)  # otherwise the integral diverges
+        height = sp.log(shape) - sp.log(scale)
+        return sp.exp(sp.loggamma(a) - a * sp.log(gamma) + (gamma - 1) * height)
 
     return Model(
-        _binomial_log_density,
-        params={"p": (0, 1)},
-        support="counts",
-        linear=("p", "logit"),
-        known={"trials": trials},
-        sample=_binomial_sample,
-        power_integral=two_terms if binary else None,
-        peak=_binomial_peak,
-        name="Binomial",
+        log_density,
+        params={"scale": "positive", "shape": "positive"},
+        support="positive",
+        linear=("scale", "log"),
+        sample=lambda rng, size, scale, shape: scale * rng.weibull(shape, size),
+        start=_weibull_start,
+        power_integral=power_integral,
+        quadrature=lambda _, scale, shape: (
+            scale * np.exp(-_GUMBEL_NODES / shape),
+            _GUMBEL_WEIGHTS,
+        ),
+        name="Weibull",
     )
-
-
-def is_binomial(model: Model) -> bool:
-    """Whether ``model`` was made by `Binomial`."""
-    return model.sample is _binomial_sample
-
-
-_binomial_of = cache(_binomial)

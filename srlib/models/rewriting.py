@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import sympy as sp
 
 from srlib.models.domains import Domain
-from srlib.models.special import CappedExp, Expit, LogBessel, LogExpit, LogNdtr
+from srlib.models.special import CappedExp, Expit, Log1pRatio, LogBessel, LogExpit, LogNdtr
 
 _GAMMAS = (sp.gamma, sp.factorial, sp.binomial, sp.beta)
 _HYPERBOLIC = (sp.cosh, sp.sech)
@@ -16,7 +16,8 @@ _HYPERBOLIC = (sp.cosh, sp.sech)
 def without_overflow(expression: sp.Expr, domains: Mapping[sp.Symbol, Domain]) -> sp.Expr:
     """Take logarithms inside products and sums, so that ``log(density)`` survives a wild row."""
     logs = _Logarithms(domains)
-    return expression.replace(lambda part: isinstance(part, sp.log), lambda log: logs.of(*log.args))
+    expression = expression.replace(sp.log, logs.of).xreplace({sp.zoo: -sp.oo})
+    return expression.replace(sp.Sum, lambda term, *span: sp.Sum(sp.exp(logs.of(term)), *span))
 
 
 class _Logarithms:
@@ -36,6 +37,8 @@ class _Logarithms:
     def of(self, value: sp.Expr) -> sp.Expr:
         if isinstance(value, sp.exp):
             return value.args[0]
+        if value.has(sp.Piecewise) and isinstance(cases := sp.piecewise_fold(value), sp.Piecewise):
+            return sp.Piecewise(*((self.of(case), condition) for case, condition in cases.args))
         if (special := _special_log(value)) is not None:
             return special
         if isinstance(value, _GAMMAS + _HYPERBOLIC):
@@ -81,12 +84,23 @@ def _special_log(value: sp.Expr) -> sp.Expr | None:
     return None
 
 
-def through_link(expression: sp.Expr, symbol: sp.Symbol, link: str, eta: sp.Expr) -> sp.Expr:
-    """Write a parameter in terms of its log or its logit ``eta``."""
-    if link == "log":
-        return expression.xreplace({symbol: sp.exp(eta)})
+def through_link(symbol: sp.Symbol, domain: Domain, eta: sp.Symbol) -> dict[sp.Expr, sp.Expr]:
+    """The replacements that write a parameter in terms of its log or its logit ``eta``."""
+    low, high = (sp.nsimplify(end, rational=True) for end in (domain.low, domain.high))
+    if domain.edges == 1:
+        return {symbol: low + sp.exp(eta) if low.is_finite else high - sp.exp(-eta)}
+    if (low, high) != (0, 1):
+        return {symbol: low + (high - low) * Expit(eta)}
     logs = {sp.log(symbol): LogExpit(eta), sp.log(1 - symbol): LogExpit(-eta)}
-    return expression.xreplace({**logs, 1 - symbol: Expit(-eta), symbol: Expit(eta)})
+    return {**logs, 1 - symbol: Expit(-eta), symbol: Expit(eta)}
+
+
+def may_vanish(log_density: sp.Expr, x: tuple[sp.Symbol, ...]) -> bool:
+    """Whether the support may move: a case, or a logarithm or root of something of either sign."""
+    bases = [log.args[0] for log in log_density.atoms(sp.log)]
+    bases += [power.base for power in log_density.atoms(sp.Pow) if not power.exp.is_integer]
+    mixed = [base for base in bases if base.has(*x) and base.free_symbols - set(x)]
+    return log_density.has(sp.Piecewise, Log1pRatio) or not all(b.is_positive for b in mixed)
 
 
 def capped(expression: sp.Expr, log_density: sp.Expr) -> sp.Expr:

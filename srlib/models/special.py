@@ -130,6 +130,28 @@ def _stirling_remainder(order: int, z: np.ndarray) -> np.ndarray:
     return result
 
 
+class Log1pRatio(sp.Function):
+    """``Log1pRatio(j, u)`` is derivative ``j`` of log(1 + u) / u, which is smooth through 0."""
+
+    nargs, is_real = 2, True
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        """Differentiate in u."""
+        return Log1pRatio(self.args[0] + 1, self.args[1])
+
+    @staticmethod
+    def numeric(order: float, u: np.ndarray) -> np.ndarray:
+        """Evaluate by differentiating u f(u) = log(1 + u), or near 0 by the power series."""
+        result = np.asarray(np.log1p(u) / u)
+        for j in range(1, int(order) + 1):
+            result = np.asarray((gamma(j) / (1 + u) / (-1 - u) ** (j - 1) - j * result) / u)
+        if (near := np.abs(u) < 10.0 ** (-4 / (1 + order))).any():
+            powers = np.arange(order, order + _TERMS)
+            series = (-1) ** powers / (powers + 1) * poch(powers - order + 1, order)
+            result[near] = polynomial.polyval(np.asarray(u)[near], series)
+        return result
+
+
 class Expit(sp.Function):
     """1 / (1 + exp(-u)), whose complement is ``Expit(-u)`` and so never cancels."""
 

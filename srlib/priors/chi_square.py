@@ -15,7 +15,6 @@ from srlib.priors.godambe import (
     Piece,
     in_chunks,
     natural_units,
-    row_maps,
     varying,
     with_rest_at,
 )
@@ -43,17 +42,15 @@ def _slopes(
 def term_a(objective: Objective, theta: np.ndarray, sandwich: moments.Sandwich) -> np.ndarray:
     """C' times the expected third derivatives summed against C G⁻¹ C', which equals K⁻¹."""
     (B,) = moments.expect(objective, theta, 3, lambda d, weights: [(d[2] * weights).sum(axis=2)])
-    maps, m = (
-        row_maps(objective)[: objective.n if objective.design else 1],
-        len(objective.variables),
+    jacobian, m = objective.jacobian(theta), len(objective.variables)
+    local = jacobian.matrix_at_rows(sandwich.A).reshape(len(theta), m * m, -1)
+    traced = jacobian.summed(
+        np.einsum("...nab,...bn->...na", B.reshape(*B.shape[:2], m, -1), local)
     )
-    B = B.reshape(*B.shape[:2], m, m * m)
-    local = maps @ sandwich.A[:, None] @ maps.swapaxes(1, 2)
-    rows = (B @ local.reshape(*local.shape[:2], m * m, 1)).swapaxes(2, 3) @ maps
     good = np.isfinite(sandwich.A + sandwich.G).all(axis=(1, 2))
     C = np.full_like(sandwich.K, np.nan)
     C[good] = matrix_root(sandwich.K[good], sandwich.G[good])
-    return (objective.n * rows.mean(axis=1) @ C)[:, 0]
+    return (traced[:, None] @ C)[:, 0]
 
 
 @np.errstate(all="ignore")
@@ -96,6 +93,7 @@ def maximisers_at(objective: Objective, theta: np.ndarray, a: float) -> tuple[fl
 
 def chi_square(objective: Objective, anchor: np.ndarray) -> list[Piece]:
     """The prior whose log-gradient is (13); refused where there is none."""
+    objective.require_linear("χ² prior")
     chart, free, k = objective.chart, varying(objective), len(objective.names)
     centre = chart.to_line(anchor)
     units = natural_units(objective, anchor, moments.expected(objective, anchor).V)

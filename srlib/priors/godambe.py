@@ -23,15 +23,13 @@ class Piece(NamedTuple):
 
 def varying(objective: Objective) -> list[int]:
     """The parameters on which G can depend: all but those that only shift the distribution."""
-    own = [*objective.driven * objective.p, *objective.others]
-    return [j for j, name in enumerate(own) if name != objective.model.location]
+    return np.flatnonzero(~objective.shifts).tolist()
 
 
 def in_chunks(objective: Objective, function: Function, theta: np.ndarray) -> np.ndarray:
     """Apply a function of expectations to a long batch, a few megabytes at a time."""
-    size = (
-        objective.n * bool(objective.design) * len(objective.variables) + len(objective.names) ** 2
-    )
+    by_row = len(objective.names) if objective.curve else len(objective.variables)
+    size = objective.n * bool(objective.main) * by_row + len(objective.names) ** 2
     width = max(2**20 // size, 1)
     return np.concatenate([function(theta[i : i + width]) for i in range(0, len(theta), width)])
 
@@ -73,11 +71,3 @@ def natural_units(objective: Objective, theta: np.ndarray, variance: np.ndarray)
     chart = objective.chart
     one_row = np.sqrt(objective.n * np.einsum("bjj->bj", variance))
     return np.where(chart.bounded, 1.0, np.minimum(one_row, chart.half_turn / np.pi))
-
-
-def row_maps(objective: Objective) -> np.ndarray:
-    """The derivative of each row's own `Objective.variables` in the free parameters, (n, m, k)."""
-    maps = np.zeros((objective.n, len(objective.variables), len(objective.names)))
-    for a, place in enumerate(objective.slices):
-        maps[:, a, place] = objective.design.matrix if objective.design and a == 0 else 1.0
-    return maps

@@ -111,7 +111,7 @@ def _factor(
     objective: Objective, anchor: np.ndarray, piece: Piece, errors: np.ndarray | None
 ) -> tuple[Any, Factor]:
     """A piece as a factor, with its key."""
-    j, alone = piece.block[0], len(piece.block) == 1 and piece.block[0] >= objective.p
+    j, alone = piece.block[0], len(piece.block) == 1 and piece.block[0] >= objective.q
     if alone and errors is not None:
         return objective.names[j], _tabulated(objective, anchor, piece, errors[j])
     key = objective.names[j] if alone else tuple(piece.block)

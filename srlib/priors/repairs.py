@@ -18,7 +18,7 @@ _BECAUSE = "The reference prior left the posterior improper"
 def repaired(prior: Prior, fitted: Estimate, j: int, side: int) -> Prior:
     """Change the prior of parameter ``j``, whose lower (0) or upper (1) tail never ends."""
     objective = fitted.objective
-    if j < objective.p:
+    if j < objective.q:
         return _coefficients_held(prior, fitted)
     name, domain = objective.names[j], objective.chart.domains[j]
     if domain.edges < 2:
@@ -37,7 +37,7 @@ def repaired(prior: Prior, fitted: Estimate, j: int, side: int) -> Prior:
 
 def _coefficients_held(prior: Prior, fitted: Estimate) -> Prior:
     """The coefficients run off together, so each that has the reference prior takes a normal."""
-    every = fitted.objective.names[: fitted.objective.p]
+    every = fitted.objective.names[: fitted.objective.q]
     names = [name for name in every if name in prior.replaceable]
     for name in names:
         prior = _cut_normal(prior, fitted, every.index(name))

@@ -11,46 +11,65 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, ModelSpec
+from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos import tokenize
 
 from srlib.engine.design import MAX_COEFFICIENTS
 from srlib.errors import InferenceError, listing
-from srlib.reading.tables import as_numbers, as_table, by_row, column_of, not_numbers, refuse_rows
+from srlib.models.model import Model, parse_params
+from srlib.reading.expressions import read_expression
+from srlib.reading.samples import Sample, check_support, read_known
+from srlib.reading.sides import Side, driven_by
+from srlib.reading.tables import (
+    as_numbers,
+    as_table,
+    by_row,
+    column_of,
+    counted_rows,
+    not_numbers,
+    refuse_rows,
+)
 
+_EXAMPLE = 'A formula looks like "y ~ x1 + x2".'
 _NUMBER = r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*"
 _HANDLES_LABELS = r"\bC\(|(?<!Q\()['\"][^)]|astype|to_numeric|\.(str|map|isin)\b"
 
 
 @dataclass(frozen=True)
 class Regression:
-    """The complete rows of a table, as a formula sees them.
+    """The complete rows of a table, as its formulas see them.
 
-    ``extras`` are the other inputs by row, and ``sources`` the column that each came from, if any.
-    ``used`` holds the columns that the formula names, as they were given to formulaic.
+    ``sources`` names the column that each of the sample's extras came from, if any. ``used`` holds
+    the columns that the formulas name, as they were given to formulaic.
     """
 
-    response: str
-    y: np.ndarray
-    X: np.ndarray
-    names: tuple[str, ...]
-    extras: dict[str, pd.Series]
-    index: pd.Index
-    dropped: int
-    spec: ModelSpec
+    sample: Sample
+    sides: list[Side]
     context: dict[str, Any]
     sources: dict[str, str | None]
     used: dict[str, Any]
 
 
 def read_regression(
-    formula: str, data: Any, extras: Mapping[str, Any], scope: Mapping[str, Any]
+    model: Model,
+    formula: Any,
+    data: Any,
+    params: Any,
+    extras: Mapping[str, Any],
+    scope: Mapping[str, Any],
+    *,
+    observed: bool = True,
 ) -> Regression:
-    """Evaluate ``formula``. ``extras`` are other inputs by row: column names, or their values."""
+    """Evaluate one formula or several. ``extras`` are other inputs by row: names, or values.
+
+    Unless the response is ``observed``, the table need not hold it.
+    """
     table = as_table("data", data)
-    parsed = _parse(formula, table)
-    factors = [f for side in (parsed.lhs, parsed.rhs) for term in side for f in term.factors]
+    left, rights = _read_formulas(model, formula, params, table, scope)
+    parts = {"response": left} if observed else {}
+    parts |= {f"side{j}": side.spec for j, side in enumerate(rights)}
+    factors = [factor for part in parts.values() for term in part for factor in term.factors]
     plain = [factor.expr for factor in factors if factor.eval_method.value == "lookup"]
     code = " ".join(factor.expr for factor in factors if factor.eval_method.value == "python")
     for name in plain:
@@ -67,15 +86,15 @@ def read_regression(
         raise InferenceError(
             f"No row is complete in {listing([*used, *others])}. Use fewer columns."
         )
-    rows = slice(None) if complete.all() else complete
-    index, responses = table.index[rows], {f.expr for term in parsed.lhs for f in term.factors}
+    rows, first = counted_rows(complete, others.get("freq_weights"))
+    index, responses = table.index[rows], {f.expr for term in left for f in term.factors}
     # A column that is made a factor, compared with text or converted is taken as it stands.
     calls = [factor.expr for factor in factors if factor.eval_method.value == "python"]
     as_is = " ".join(call for call in calls if re.search(_HANDLES_LABELS, call))
     clean = {
         name: _tidy(
             name,
-            column[rows],
+            column.iloc[rows],
             bare=name in plain,
             numeric=name in responses,
             labels=mentions(as_is, name) and name not in plain,
@@ -91,7 +110,7 @@ def read_regression(
     frame = pd.DataFrame(clean, index=pd.RangeIndex(len(index)), copy=False)
     try:
         with np.errstate(all="ignore"):
-            y, X = parsed.get_model_matrix(
+            matrices = Formula(**parts).get_model_matrix(
                 frame, context=context, output="pandas", na_action="ignore"
             )
     except (FormulaicError, TypeError, ValueError) as error:
@@ -103,38 +122,74 @@ def read_regression(
             f"{listing(table.columns, 20)}; inside a function, put a name with dots or spaces in "
             "backticks."
         ) from None
-    if y.shape[1] != 1:
-        raise InferenceError(
-            f"The left of the formula must give one numeric column, not "
-            f"{listing(y.model_spec.column_names)}."
-        )
-    names, matrix = tuple(X.model_spec.column_names), X.to_numpy(dtype=float, copy=True)
-    if not np.isfinite(matrix.sum()):
-        for name, values in zip(names, matrix.T, strict=True):
+    sides = [_filled(side, matrices[f"side{j}"], index) for j, side in enumerate(rights)]
+    driven_by(model, sides[0])
+    kept = {what: column.iloc[rows] for what, column in others.items()}
+    y, known = np.zeros(len(index)), read_known(model, kept)
+    if observed:
+        if len(names := matrices["response"].model_spec.column_names) != 1:
+            raise InferenceError(
+                f"The left of the formula must give one numeric column, not {listing(names)}."
+            )
+        y = np.array(matrices["response"], dtype=float)[:, 0]
+        check_support(f"The response {names[0]!r}", model, y, index, known)
+    sources = {what: extras[what] if isinstance(extras[what], str) else None for what in others}
+    sample = Sample(y, known, kept, index, int((~complete).sum()), first)
+    return Regression(sample, sides, context, sources, clean)
+
+
+def _filled(side: Side, matrix: Any, index: pd.Index) -> Side:
+    """A side with the values that formulaic gave its columns."""
+    columns = side.columns if side.params else tuple(matrix.model_spec.column_names)
+    X = matrix.to_numpy(dtype=float, copy=True)
+    if not np.isfinite(X.sum()):
+        for name, values in zip(columns, X.T, strict=True):
             complaint = f"The term {name!r} is not finite in {{rows}}. Correct or drop them."
             refuse_rows(~np.isfinite(values), index, complaint)
-    kept = {what: column[rows] for what, column in others.items()}
-    response, dropped = y.model_spec.column_names[0], len(table) - len(index)
-    y = np.array(y, dtype=float)[:, 0]
-    sources = {what: extras[what] if isinstance(extras[what], str) else None for what in others}
-    return Regression(
-        response, y, matrix, names, kept, index, dropped, X.model_spec, context, sources, clean
-    )
+    return side._replace(columns=columns, X=X, spec=matrix.model_spec)
 
 
-def _parse(formula: Any, table: pd.DataFrame) -> Any:
-    example = 'A formula looks like "y ~ x1 + x2".'
-    if not isinstance(formula, str):
+def _read_formulas(
+    model: Model, formula: Any, params: Any, table: pd.DataFrame, scope: Mapping[str, Any]
+) -> tuple[Any, list[Side]]:
+    """The response's terms, and a side for each formula, with its terms in place of a ``spec``."""
+    texts = list(formula) if isinstance(formula, list | tuple) else [formula]
+    if not texts or not all(isinstance(text, str) for text in texts):
         raise InferenceError(
-            f"The formula must be a string, not {type(formula).__name__}. {example}"
+            f"The formula must be a string or a list of them, not {formula!r:.60}. {_EXAMPLE}"
         )
+    headers, main = list(map(str, table.columns)), Side((), np.empty(0))
+    if params is not None:
+        domains, (response, _, right) = parse_params(params), texts[0].partition("~")
+        if not right.strip():
+            raise InferenceError(f"The formula needs a response, a ~ and an expression. {_EXAMPLE}")
+        expression = read_expression(right, domains, headers, scope)
+        columns = sorted({symbol.name for symbol in expression.free_symbols} - set(domains))
+        texts[0] = f"{response} ~ 0" + "".join(f" + I(1.0 * ({column}))" for column in columns)
+        main = main._replace(columns=columns, expression=expression, params=domains)
+    first = _parse(texts[0], headers)
+    sides = [main._replace(spec=first.rhs)]
+    free = [name for name in model.params if (name,) != (model.linear or ())[:1]]
+    for text in texts[1:]:
+        parsed = _parse(text, [name for name in headers if name != str(first.lhs)])
+        if (name := str(parsed.lhs)) not in free:
+            raise InferenceError(
+                f"The first formula is for the response, and each later one for another parameter "
+                f"of {model.name}, once: {listing(free) or 'none is left'}. One is for {name!r}."
+            )
+        free.remove(name)
+        sides.append(Side((), np.empty(0), name, spec=parsed.rhs))
+    return first.lhs, sides
+
+
+def _parse(formula: str, headers: list[str]) -> Any:
     try:
-        available = {"__formulaic_variables_available__": list(map(str, table.columns))}
+        available = {"__formulaic_variables_available__": headers}
         parsed = Formula.from_spec(formula, context=available)
     except (FormulaicError, SyntaxError) as error:
         first_line = str(error).partition("\n")[0]
         raise InferenceError(
-            f"The formula cannot be read: {first_line} {example} A name with spaces goes in "
+            f"The formula cannot be read: {first_line} {_EXAMPLE} A name with spaces goes in "
             "backticks, as in `body mass`."
         ) from None
     tokens = list(tokenize(formula))
@@ -145,7 +200,9 @@ def _parse(formula: Any, table: pd.DataFrame) -> Any:
                 f"it is. For a power, write I({name.token}**2)."
             )
     if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or isinstance(parsed.lhs, tuple):
-        raise InferenceError(f"The formula needs one response, a ~ and one set of terms. {example}")
+        raise InferenceError(
+            f"The formula needs one response, a ~ and one set of terms. {_EXAMPLE}"
+        )
     return parsed
 
 

@@ -11,14 +11,15 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from srlib.errors import InferenceError, listing
 from srlib.reading.formulas import Regression, mentions
+from srlib.reading.sides import Side
 from srlib.reading.tables import as_numbers, column_of, refuse_rows
 
 _CHECKED_ROWS = 5
 
 
-def design_of(regression: Regression, new: pd.DataFrame) -> np.ndarray:
-    """The columns (rows, terms) of the formula's right side, coded as they were in the fit."""
-    factors = [factor for term in regression.spec.formula for factor in term.factors]
+def design_of(regression: Regression, side: Side, new: pd.DataFrame) -> np.ndarray:
+    """The columns (rows, terms) of a formula's right side, coded as they were in the fit."""
+    factors = [factor for term in side.spec.formula for factor in term.factors]
     plain = {factor.expr for factor in factors if factor.eval_method.value == "lookup"}
     code = " ".join(factor.expr for factor in factors if factor.eval_method.value == "python")
     needed = [name for name in regression.used if name in plain or mentions(code, name)]
@@ -28,21 +29,21 @@ def design_of(regression: Regression, new: pd.DataFrame) -> np.ndarray:
             f"{listing(new.columns, 20)}. Give a DataFrame or a dict with those columns."
         )
     # A few of the fit's own rows go first: if they come out changed, the new ones are wrong too.
-    old = min(_CHECKED_ROWS, len(regression.X))
+    old = min(_CHECKED_ROWS, len(side.X))
     columns = {
         name: _joined(name, regression.used[name][:old], column_of(new, name, "A column"))
         for name in needed
     }
-    matrix = _evaluate(regression, pd.DataFrame(columns, index=pd.RangeIndex(old + len(new))))
-    before = regression.X[:old]
+    matrix = _evaluate(regression, side, pd.DataFrame(columns, index=pd.RangeIndex(old + len(new))))
+    before = side.X[:old]
     changed = ~np.isclose(matrix[:old], before, rtol=1e-9, atol=1e-9 * np.abs(before).max(axis=0))
     if changed.any():
         raise InferenceError(
-            f"The term {regression.names[changed.any(axis=0).argmax()]!r} depends on all the rows "
+            f"The term {side.columns[changed.any(axis=0).argmax()]!r} depends on all the rows "
             "together, so it means something else on new ones. Use center() or scale(), which "
             "remember the data, or add the term to the table as a column."
         )
-    for name, values in zip(regression.names, matrix[old:].T, strict=True):
+    for name, values in zip(side.columns, matrix[old:].T, strict=True):
         complaint = f"The term {name!r} is not finite in {{rows}} of new. Correct or drop them."
         refuse_rows(~np.isfinite(values), new.index, complaint)
     return matrix[old:]
@@ -73,11 +74,11 @@ def _joined(name: str, old: Any, column: pd.Series) -> Any:
     return pd.concat([pd.Series(old), column], ignore_index=True)
 
 
-def _evaluate(regression: Regression, frame: pd.DataFrame) -> np.ndarray:
+def _evaluate(regression: Regression, side: Side, frame: pd.DataFrame) -> np.ndarray:
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("error", DataMismatchWarning)  # it would code them as zeros
-            matrix = regression.spec.get_model_matrix(frame, context=regression.context)
+            matrix = side.spec.get_model_matrix(frame, context=regression.context)
     except DataMismatchWarning as warning:
         levels = str(warning).partition("{")[2].partition("}")[0]
         raise InferenceError(

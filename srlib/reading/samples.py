@@ -12,7 +12,7 @@ import pandas as pd
 from srlib.errors import InferenceError, listing
 from srlib.models.model import Model
 from srlib.models.sphere import UNIT_SLACK
-from srlib.reading.tables import as_numbers, as_table, by_row, refuse_rows
+from srlib.reading.tables import as_numbers, as_table, by_row, counted_rows, refuse_rows
 
 MAX_COUNT = 1e10
 
@@ -53,28 +53,35 @@ def check_support(
             f"{what} is above {MAX_COUNT:g} in {{rows}}, the largest count that srlib takes. "
             "Correct or drop them, or use a continuous model such as Gamma().",
         )
-    doubtful = np.ones(len(x), bool) if known else (x == support.low) | (x == support.high)
+    limited = bool(known) and support.discrete
+    doubtful = limited | (x == support.low) | (x == support.high)
     if doubtful.any() and not model.dim:
         # A density may vanish or blow up on an edge for some parameters, so try two values.
         for point in (-0.7, 0.7):
             at = {name: d.from_line(np.float64(point)) for name, d in model.params.items()}
-            cause = f"is more than {listing(known)} allows" if known else "is on the support's edge"
+            cause = (
+                f"is more than {listing(known)} allows" if limited else "is on the support's edge"
+            )
             refuse_rows(
                 doubtful & ~np.isfinite(model.logpdf(x, {**at, **known})),
                 index,
                 f"{what} {cause} in {{rows}}, which is outside the support of {model.name}. "
-                f"Correct or drop them, or change {listing(known) or 'the model'}.",
+                f"Correct or drop them, or change {listing(known) if limited else 'the model'}.",
             )
 
 
 class Sample(NamedTuple):
-    """The complete rows, their other inputs and their labels, and the number of incomplete ones."""
+    """The complete rows, their other inputs and their labels, and the number of incomplete ones.
+
+    Frequency weights have repeated the rows; ``first`` picks one copy of each.
+    """
 
     x: np.ndarray
     known: dict[str, np.ndarray]
     extras: dict[str, pd.Series]
     labels: pd.Index
     dropped: int
+    first: slice | np.ndarray
 
 
 def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
@@ -102,13 +109,14 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
         complete &= column.notna().to_numpy()
     if not complete.any():
         raise InferenceError("Every row of x has a missing value, so there is nothing to fit.")
-    x, index = x[complete] if model.dim else x[complete, 0], table.index[complete]
-    kept = {what: column[complete] for what, column in others.items()}
+    rows, first = counted_rows(complete, others.get("freq_weights"))
+    x, index = x[rows] if model.dim else x[rows, 0], table.index[rows]
+    kept = {what: column.iloc[rows] for what, column in others.items()}
     known = read_known(model, kept)
     check_support("x", model, x, index, known)
     if model.support.sphere:
         x /= np.linalg.norm(x, axis=1, keepdims=True)
-    return Sample(x, known, kept, index, int((~complete).sum()))
+    return Sample(x, known, kept, index, int((~complete).sum()), first)
 
 
 def read_known(

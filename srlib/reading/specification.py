@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from srlib.engine.design import Design
 from srlib.engine.objective import Objective
 from srlib.engine.record import Start
 from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
-from srlib.models.domains import REAL
+from srlib.models.dispersed import weighted_gamma
 from srlib.models.model import Model
+from srlib.models.responses import Gamma
 from srlib.models.sphere import Directional, frame_at
 from srlib.reading.parameters import as_vector, read_direction, read_values
 from srlib.reading.samples import read_known, varying
-from srlib.reading.tables import MAX_ROWS, as_numbers, as_table, by_row, refuse_rows
-from srlib.scores.base import Hyvarinen, Score, Tsallis, check_score
+from srlib.reading.sides import Side, domains_of, driven_by, predictor_of
+from srlib.reading.tables import MAX_ROWS, as_numbers, as_table, by_row, read_weights, refuse_rows
+from srlib.scores.base import Score, check_score
+from srlib.scores.bregman import Tsallis
 from srlib.scores.composite import Pairwise
+from srlib.scores.hyvarinen import Hyvarinen
+
+if TYPE_CHECKING:
+    from srlib.reading.formulas import Regression
 
 
 def check_model(model: Any) -> Model:
@@ -43,56 +50,82 @@ def specify(
     score: Score | None,
     x: np.ndarray,
     fixed: Any = None,
-    columns: Sequence[str] | None = None,
-    X: np.ndarray | None = None,
-    offset: np.ndarray | None = None,
+    sides: Sequence[Side] = (),
     known: dict[str, np.ndarray] | None = None,
+    extras: Mapping[str, pd.Series] | None = None,
 ) -> Objective:
-    """Set up samples ``x`` (batch, n, ...), in a regression on ``X`` if that is given."""
-    score = default_score(model) if score is None else check_score(score)
-    domains, design = dict(model.params), None
-    if X is not None and columns is not None:
-        driven = model.linked.linear
-        domains = {name: domain for name, domain in domains.items() if (name, "identity") != driven}
-        if clash := [name for name in columns if name in domains]:
-            raise InferenceError(
-                f"{listing(clash)} names both a column and a parameter of {model.name}. Rename "
-                "the column."
-            )
-        domains = dict.fromkeys(columns, REAL) | domains
-    held = read_values("fixed", fixed, domains)
-    if X is not None and columns is not None:
-        coefficients = {name: held.pop(name) for name in columns if name in held}
-        design = Design.of(columns, X, offset, coefficients)
-    known = read_known(model) if known is None else known
-    objective = Objective(model, score, x, design, held, known=known).scored_by(score)
+    """Set up samples ``x`` (batch, n, ...), in a regression if there are ``sides``.
+
+    ``extras`` may hold an offset and var_weights.
+    """
+    score, extras = default_score(model) if score is None else check_score(score), extras or {}
+    held: dict[str, Any] = read_values("fixed", fixed, domains_of(model, sides))
+    known, offset, spread = read_known(model) if known is None else known, None, None
+    if "offset" in extras:
+        offset = as_numbers("offset", extras["offset"]).copy()
+        complaint = "offset is not finite in {rows}. Drop them."
+        refuse_rows(np.isinf(offset), extras["offset"].index, complaint)
+    if "var_weights" in extras and model is Gamma():
+        model, held["var_weights"] = weighted_gamma(), read_weights(extras["var_weights"])[None]
+    elif "var_weights" in extras:
+        # Dividing each row by its relative spread leaves errors that are alike, under any score.
+        location, spread = _scalable(model), read_weights(extras["var_weights"]) ** -0.5
+        x, sides = x / spread, sides or [Side([location], np.ones((len(spread), 1)))]
+    predictors = {
+        driven_by(model, side): predictor_of(model, side, held, *(offset, spread) * (j == 0))
+        for j, side in enumerate(sides)
+    }
+    taken = {name for side in sides for name in side.domains}
+    held = {name: value for name, value in held.items() if name not in taken}
+    objective = Objective(model, score, x, predictors, held, known=known).scored_by(score)
     if not objective.names:
         raise InferenceError("Every parameter is fixed, so nothing is left to estimate. Free one.")
     return objective
 
 
+def _scalable(model: Model) -> str:
+    """The location of a model whose errors can be rescaled."""
+    name, plain = model.location, not (model.dim or model.support.period)
+    if not (name and plain and model.linear == (name, "identity") and len(model.params) > 1):
+        raise InferenceError(
+            f"var_weights needs Gamma(), or a model on the line with a linear location and a "
+            f"scale, and {model.name} is neither. For repeated rows use freq_weights, and for "
+            "counts over unequal exposures an offset or trials."
+        )
+    return name
+
+
 def specify_at(
-    model: Any, score: Score, theta: Any, fixed: Any, design: Any, n: int = 1
+    model: Any,
+    score: Score,
+    theta: Any,
+    fixed: Any,
+    design: Any,
+    n: int = 1,
+    regression: Regression | None = None,
 ) -> tuple[Objective, np.ndarray]:
     """Set up an objective without data, and return it with ``theta`` in the engine's basis.
 
-    A direction is turned to the first axis, which changes no frequency property.
+    Its covariates are those of a ``regression``, or else the columns of any ``design``. A direction
+    is turned to the first axis, which changes no frequency property.
     """
-    model, columns, X, known = check_model(model), None, None, None
+    model, sides, known, extras = check_model(model), [], None, None
     if isinstance(model, Directional):
         theta, fixed, _ = turned(model, theta, fixed)
         model = model.charted
-    if design is not None:
+    if regression:
+        sides, known, extras = regression.sides, regression.sample.known, regression.sample.extras
+    elif design is not None:
         table = as_table("design", design)
         by_name = [given for given in model.known.values() if isinstance(given, str)]
         known = read_known(model, {k: by_row(k, v, table) for k, v in varying(model).items()})
         table = table.drop(columns=[name for name in by_name if name not in theta])
-        columns = [str(name) for name in table.columns]
         X = np.stack([as_numbers(f"Column {name!r} of design", c) for name, c in table.items()], 1)
         refuse_rows(~np.isfinite(X), table.index, "design is not finite in {rows}. Drop them.")
-        n = len(X)
+        sides = [Side([str(name) for name in table.columns], X)]
+    n = len(sides[0].X) if sides else n
     shape = (1, n, model.dim) if model.dim else (1, n)
-    objective = specify(model, score, np.zeros(shape), fixed, columns, X, known=known)
+    objective = specify(model, score, np.zeros(shape), fixed, sides, known, extras)
     held = dict(fixed) if fixed is not None else {}
     given = check_names("theta", theta, [*objective.names, *held])
     if clash := [name for name in held if name in given and given.pop(name) != held[name]]:
@@ -126,7 +159,7 @@ def read_start(objective: Objective, start: Any) -> Start:
     if not isinstance(start, str):
         return as_vector(read_values("start", start, objective.domains), objective.names)
     check_choice("start, unless it is a dict or None,", start, ["likelihood"])
-    if not objective.family.normalised:
+    if not objective.model.normalised:
         raise InferenceError("An unnormalised model has no likelihood to start from. Omit start=.")
     return start
 

@@ -114,8 +114,39 @@ def not_numbers(what: str, column: pd.Series) -> str:
     )
 
 
+def counted_rows(complete: np.ndarray, frequencies: pd.Series | None) -> tuple[Any, Any]:
+    """The positions of the ``complete`` rows, each as often as its frequency says.
+
+    Also the positions, among those, at which each row first appears.
+    """
+    if frequencies is None:
+        return slice(None) if complete.all() else np.flatnonzero(complete), slice(None)
+    counts = np.where(complete, as_numbers("freq_weights", frequencies), 0)
+    refuse_rows(
+        ~np.isfinite(counts) | (counts < 0) | (counts != np.round(counts)),
+        frequencies.index,
+        "freq_weights is not a whole number of at least 0 in {rows}. It says how many times each "
+        "row occurred. For a known precision use var_weights; srlib has no sampling weights.",
+    )
+    if not 0 < counts.sum() <= MAX_ROWS:
+        raise InferenceError(
+            f"freq_weights adds up to {counts.sum():,.0f} rows; srlib takes 1 to {MAX_ROWS:,}. "
+            "Many yes-or-no outcomes can be given as counts, with Binomial(trials)."
+        )
+    counts = counts.astype(int)
+    return np.repeat(np.arange(len(counts)), counts), (np.cumsum(counts) - counts)[counts > 0]
+
+
+def read_weights(column: pd.Series) -> np.ndarray:
+    """Read ``var_weights``."""
+    weights = as_numbers("var_weights", column).copy()
+    complaint = "var_weights must be positive and finite, and is not in {rows}. Drop those rows."
+    refuse_rows(~(np.isfinite(weights) & (weights > 0)), column.index, complaint)
+    return weights
+
+
 def refuse_rows(bad: np.ndarray, index: pd.Index, complaint: str) -> None:
     """Raise ``complaint`` if any row is ``bad``; ``{rows}`` in it stands for their labels."""
     if bad.any():
-        labels = index[bad.reshape(len(index), -1).any(axis=1)]
+        labels = index[bad.reshape(len(index), -1).any(axis=1)].unique()
         raise InferenceError(complaint.replace("{rows}", rows_named(labels)))

@@ -11,11 +11,13 @@ import pandas as pd
 
 from srlib.engine.dispersion import mean_ratio
 from srlib.engine.record import Estimate
+from srlib.engine.weights import row_weights
 from srlib.errors import Seed
 from srlib.expansions.cumulants import bias_of
 from srlib.inference.hypotheses import Test, run_test
 from srlib.inference.intervals import confidence_curve, confidence_intervals
 from srlib.models.model import Model
+from srlib.reading.samples import Sample
 from srlib.results.monitoring import Monitor, monitor
 from srlib.results.posterior import Posterior, sample_posterior
 from srlib.results.prediction import Predictor
@@ -39,8 +41,8 @@ class Fit:
     >>> fit = sr.regress("Y ~ X1 + X2 + X3", sr.datasets.salinity())
     >>> fit.model, fit.score, fit.information
     (Normal(mu, sigma), Tsallis(gamma=1.2245), 'moderated')
-    >>> fit.nobs, fit.at_boundary, round(fit.total_score, 2), fit.dispersion
-    (28, False, -19.82, 1.0)
+    >>> fit.nobs, fit.dropped, fit.at_boundary, round(fit.total_score, 2), fit.dispersion
+    (28, 0, False, -19.82, 1.0)
     >>> fit.params.round(2).to_dict()
     {'Intercept': 18.03, 'X1': 0.71, 'X2': -0.17, 'X3': -0.61, 'sigma': 1.06}
     >>> round(float(fit.bse["X3"]), 3), round(float(fit.bias["sigma"]), 3)
@@ -50,11 +52,9 @@ class Fit:
     """
 
     _fitted: Estimate
-    _index: pd.Index
-    dropped: int = 0
-    """The number of rows left out because of a missing value."""
-    formula: str | None = None
-    """The formula of a regression."""
+    _sample: Sample
+    formula: str | list[str] | None = None
+    """The formula of a regression, or the list of them."""
     _regression: Regression | None = None
 
     def __repr__(self) -> str:
@@ -84,8 +84,13 @@ class Fit:
 
     @property
     def nobs(self) -> int:
-        """The number of rows used."""
-        return len(self._index)
+        """The number of rows used, counting the repeats that ``freq_weights`` stand for."""
+        return len(self._sample.labels)
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows left out because of a missing value."""
+        return self._sample.dropped
 
     @property
     def at_boundary(self) -> bool:
@@ -113,7 +118,8 @@ class Fit:
         Under the default score, a regression's scale allows for the degrees of freedom that its
         coefficients use, as the divisor n - p does in least squares.
         """
-        return pd.Series(self._fitted.reported[0], self._names, copy=True)
+        estimates = self._fitted.reported if self.formula else self._fitted.named
+        return pd.Series(estimates[0], self._names, copy=True)
 
     @property
     def bse(self) -> pd.Series:
@@ -124,7 +130,7 @@ class Fit:
     def bias(self) -> pd.Series:
         """The bias of the estimates to order 1/n, under the model."""
         fitted = self._fitted
-        return pd.Series(bias_of(fitted) + fitted.reported[0] - fitted.named[0], self._names)
+        return self.params - fitted.named[0] + bias_of(fitted)
 
     def cov_params(self) -> pd.DataFrame:
         """The variance of the estimates, the sandwich K⁻¹JK⁻¹ / n; see `srlib.information`.
@@ -147,13 +153,8 @@ class Fit:
     @property
     def weights(self) -> pd.Series:
         """How much each row counts, from 1 if it fits perfectly to near 0 if it is set aside."""
-        objective, theta = self._fitted.objective, self._fitted.theta
-        parts = [
-            part.loss.weights(part.x, part.values(theta))[0] for _, part in objective.chunks(1)
-        ]
-        return pd.Series(
-            objective.weighted(np.concatenate(parts)[None])[0], self._index, name="weight"
-        )
+        weights = row_weights(self._fitted.objective, self._fitted.theta)
+        return pd.Series(weights, self._sample.labels, name="weight").iloc[self._sample.first]
 
     @property
     def influence(self) -> pd.DataFrame:
@@ -161,7 +162,8 @@ class Fit:
         fitted = self._fitted
         gradients = fitted.objective.row_gradients(fitted.theta)[0]
         pull = -self.nobs * fitted.objective.basis @ fitted.joint.A[0]
-        return pd.DataFrame(gradients @ pull.T, self._index, self._names)
+        table = pd.DataFrame(gradients @ pull.T, self._sample.labels, self._names)
+        return table.iloc[self._sample.first]
 
     @property
     def rivals(self) -> pd.DataFrame:
@@ -326,7 +328,7 @@ class Fit:
         Weight below 0.25: rows 1 (0.00), 53 (0.00).
         """
         fitted, table = self._fitted, self.params.to_frame("estimate")
-        notes = [source(fitted, alpha), *remarks(fitted, self.weights, self.dropped)]
+        notes = [source(fitted, alpha), *remarks(fitted, self._sample)]
         if not self.at_boundary:
             table = table.assign(se=self.bse).join(self.conf_int(alpha, method=method))
             outside = ~table["estimate"].between(table["lower"], table["upper"])
@@ -343,7 +345,13 @@ class Fit:
         return Summary(self._title(), table, tuple(notes))
 
     def predict(
-        self, new: Any = None, *, alpha: float = 0.05, offset: Any = None, trials: Any = None
+        self,
+        new: Any = None,
+        *,
+        alpha: float = 0.05,
+        offset: Any = None,
+        trials: Any = None,
+        var_weights: Any = None,
     ) -> pd.DataFrame:
         """Predict the response on ``new`` rows, or by default on those that were fitted.
 
@@ -356,6 +364,8 @@ class Fit:
         offset, trials
             A number, one for each row, or a column name. By default they come from the column
             that the fit used.
+        var_weights
+            The same, for a fit that had them. New rows without that column have the weight 1.
 
         Returns
         -------
@@ -374,11 +384,12 @@ class Fit:
         >>> fit.predict({"Year": [60, 75]})["mean"].round(1).tolist()
         [1.3, 3.0]
         """
-        return self._predictor.from_estimate(new, alpha, offset, trials)
+        given = {"offset": offset, "trials": trials, "var_weights": var_weights}
+        return self._predictor.from_estimate(new, alpha, given)
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor(self._fitted, self._regression)
+        return Predictor(self._fitted, self._sample, self._regression)
 
     def monitor(self, gammas: Any = None, *, alpha: float = 0.05) -> Monitor:
         """Refit with the Tsallis score at each of ``gammas``.
@@ -416,7 +427,7 @@ class Fit:
         >>> fit.diagnostics().loc[1].round(1).to_dict()
         {'residual': -14.4, 'weight': 0.0, 'influence': 0.0}
         """
-        return diagnose(self._fitted, self.weights)
+        return diagnose(self._fitted, self._sample.labels).iloc[self._sample.first]
 
     def plot(self) -> Figure:
         """Draw the `diagnostics`, and label the ten most outlying rows where there is room.
@@ -434,6 +445,7 @@ class Fit:
         return plot_rows(rows, outlying(rows))
 
     def _title(self) -> str:
-        subject = f"{self.formula}, " if self.formula else ""
+        formulas = [self.formula] if isinstance(self.formula, str) else self.formula
+        subject = f"{'; '.join(formulas)}, " if formulas else ""
         name = "own" if self.model.name == "Model" else self.model.name
         return f"{subject}{name} model, {self.score}, {self.nobs:,} rows"

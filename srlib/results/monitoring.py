@@ -19,7 +19,8 @@ from srlib.engine.solver import Status, minimise
 from srlib.engine.uncertainty import measure
 from srlib.errors import InferenceError, check_number, listing
 from srlib.results.report import as_text
-from srlib.scores.base import MAX_GAMMA, Tsallis
+from srlib.scores.base import MAX_GAMMA
+from srlib.scores.bregman import Tsallis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,7 +91,8 @@ def _refitted(fitted: Estimate, gamma: np.ndarray) -> Rungs:
     objective = fitted.objective
     if fitted.ladder and gamma[0] > 1:
         return other_rungs(fitted, gamma)
-    score = objective.score if objective.score.with_gamma(2.0).gamma else Tsallis(2.0)
+    has_gamma = objective.score.with_gamma(2.0) != objective.score.with_gamma(3.0)
+    score = objective.score if has_gamma else Tsallis(2.0)
     start = fitted.start if objective.loss.bounded else starts.robust(objective)
     objective = replace(objective, weights=None).scored_by(score.with_gamma(float(gamma[0])), gamma)
     solution = minimise(objective, np.repeat(start, len(gamma), axis=0))
@@ -109,6 +111,6 @@ def _limits(fitted: Estimate, rungs: Rungs, tail: float) -> np.ndarray:
         found = measure(objective, theta, fitted.information, fitted.groups)
         point = chart.to_line(found.centre)
         reach = -stdtrit(found.df, tail) * found.errors / chart.slope(point)
-        shown = (restored(objective, theta) if fitted.by_default else theta) @ objective.basis.T
+        shown = objective.to_named(restored(objective, theta) if fitted.by_default else theta)
         table[which] = np.stack([shown, *(chart.from_line(point + j * reach) for j in (-1, 1))], 2)
     return table

@@ -1,12 +1,12 @@
 """The rows for which a prediction is asked, and the distribution of each.
 
-A row's distribution depends only on its *local* parameters: the linear predictor and the model's
+A row's distribution depends only on its *local* parameters: its predictors and the model's
 other free parameters, each on its unconstrained scale.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,8 @@ from srlib.errors import InferenceError
 from srlib.models import quadrature
 from srlib.models.interpolation import at_each
 from srlib.models.model import Values
-from srlib.reading.tables import as_numbers, as_table, by_row, refuse_rows
+from srlib.reading.samples import Sample
+from srlib.reading.tables import as_numbers, as_table, by_row, read_weights, refuse_rows
 
 if TYPE_CHECKING:
     from srlib.reading.formulas import Regression
@@ -28,35 +29,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rows:
-    """New rows: their labels, the user's columns (rows, p), the offset and the known quantities."""
+    """New rows: their labels, and an ``objective`` that holds their covariates and no data."""
 
     objective: Objective
     index: pd.Index
-    X: np.ndarray
-    offset: np.ndarray
-    known: dict[str, np.ndarray]
 
     def take(self, rows: slice) -> Rows:
-        known = {name: value[rows] for name, value in self.known.items()}
-        return Rows(self.objective, self.index[rows], self.X[rows], self.offset[rows], known)
+        """Some of the rows."""
+        return Rows(self.objective.rows(rows), self.index[rows])
 
     def local(self, named: np.ndarray) -> np.ndarray:
         """The local parameters (rows, draws, m) at the user's parameters (draws, k)."""
-        p = self.objective.p
-        others = self.objective.chart.to_line(named)[:, p:]
-        others = np.broadcast_to(others, (len(self.X), *others.shape))
-        if not self.objective.design:
-            return others
-        return np.dstack([self.X @ named[:, :p].T + self.offset[:, None], others])
+        objective = self.objective
+        values = objective.values(objective.from_named(named))
+        local = np.empty((objective.n, len(named), len(objective.variables)))
+        for j, name in enumerate(objective.variables):
+            local[..., j] = objective.model.params[name].to_line(values[name]).T
+        return local
 
     def values(self, local: np.ndarray) -> Values:
         """The model's arguments, which broadcast to (rows, draws)."""
-        model = self.objective.model
-        shared = (item for item in self.objective.fixed.items() if item[0] not in self.known)
-        values = {name: np.reshape(value, (1, 1)) for name, value in shared}
-        for j, name in enumerate(self.objective.variables):
-            values[name] = model.params[name].from_line(local[..., j])
-        return values | {name: value[:, None] for name, value in self.known.items()}
+        objective = self.objective
+        values = {
+            name: np.reshape(v, (-1, 1)) for name, v in (objective.fixed | objective.known).items()
+        }
+        for j, name in enumerate(objective.variables):
+            values[name] = objective.model.params[name].from_line(local[..., j])
+        return values
 
     def mean(self, local: np.ndarray) -> np.ndarray:
         """The mean response, (rows, draws)."""
@@ -78,58 +77,81 @@ class Rows:
 
 
 def read_rows(
-    fitted: Estimate, regression: Regression | None, new: Any, offset: Any, trials: Any
+    fitted: Estimate, sample: Sample, regression: Regression | None, new: Any, given: dict[str, Any]
 ) -> Rows:
-    """Read the arguments of `Fit.predict`."""
+    """Read the arguments of `Fit.predict`; ``given`` holds those with a value for each row."""
     objective, model = fitted.objective, fitted.model
+    _check_arguments(objective, sample, regression, new, given)
+    table, matrices = _table_and_columns(sample, regression, new, given)
+
+    def column(what: str, otherwise: Any = None) -> pd.Series:
+        """As given, or else from where the fit took it."""
+        value = given.get(what)
+        if value is None and regression and what in sample.extras:
+            fitted_with = sample.extras[what].iloc[sample.first].to_numpy()
+            value = fitted_with if new is None else regression.sources[what]
+            value = otherwise if otherwise and new is not None and value not in table else value
+        return _by_row(what, otherwise if value is None else value, table)
+
+    known, fixed, offset, spread = {}, dict(objective.fixed), None, None
+    for name, declared in model.known.items():
+        known[name] = column(name, declared if isinstance(declared, Real) else None).to_numpy()
+        complaint = f"{name} is outside {model.known_domain} in {{rows}}."
+        refuse_rows(~model.known_domain.contains(known[name]), table.index, complaint)
+    if given["offset"] is not None or "offset" in sample.extras:
+        offset = column("offset").to_numpy()
+    if "var_weights" in fixed:
+        fixed["var_weights"] = read_weights(column("var_weights", 1.0))[None]
+    elif "var_weights" in sample.extras:
+        spread = read_weights(column("var_weights", 1.0)) ** -0.5
+    predictors = {
+        name: predictor.on(matrices[j], *((None, None) if j else (offset, spread)))
+        for j, (name, predictor) in enumerate(objective.predictors.items())
+    }
+    blank = replace(objective, x=np.zeros((1, len(table))), predictors=predictors, weights=None)
+    if fitted.spreads and blank.design:
+        fixed["relative_spread"] = fitted.spreads.at(blank.design.matrix)
+    return Rows(replace(blank, known=known, fixed=fixed), table.index)
+
+
+def _check_arguments(
+    objective: Objective, sample: Sample, regression: Regression | None, new: Any, given: dict
+) -> None:
     if objective.model.dim:
         raise InferenceError(
             f"Prediction is for one response, and a row of {objective.model.name} has several. "
             "Use conf_int() or posterior() for its parameters."
         )
-    if offset is not None and regression is None:
+    if given["offset"] is not None and regression is None:
         raise InferenceError("Only a regression has an offset. Leave it out.")
-    if trials is not None and "trials" not in objective.known:
+    if given["trials"] is not None and "trials" not in objective.known:
         raise InferenceError(f"{objective.model.name} has no trials. Leave them out.")
+    if given["var_weights"] is not None and "var_weights" not in sample.extras:
+        raise InferenceError("The fit had no var_weights. Leave them out.")
     if regression is None and new is not None:
         raise InferenceError("Without a formula every row is alike. Call predict() with no new.")
+
+
+def _table_and_columns(
+    sample: Sample, regression: Regression | None, new: Any, given: dict[str, Any]
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The rows to predict, and the columns that each formula gives them."""
     if regression is None:
-        table = pd.DataFrame(index=range(np.size(trials)))
-        X = np.empty((len(table), 0))
-    elif new is None:
-        table, X = pd.DataFrame(index=regression.index), regression.X
-    else:
-        from srlib.reading.new_design import design_of
+        count = max(map(np.size, given.values()))
+        return pd.DataFrame(index=range(count)), [np.ones((count, 1))]
+    if new is None:
+        table = pd.DataFrame(index=sample.labels[sample.first])
+        return table, [side.X[sample.first] for side in regression.sides]
+    from srlib.reading.new_design import design_of
 
-        if isinstance(new, dict) and all(map(np.isscalar, new.values())):
-            new = [new]
-        table = as_table("new", new)
-        X = design_of(regression, table)
-    known = {}
-    for name, fitted_with in objective.known.items():
-        given = trials if name == "trials" else None
-        if given is None and isinstance(model.known[name], Real):
-            given = fitted_with[0]
-        known[name] = _by_row(regression, name, given, table, new)
-        complaint = f"{name} is outside {objective.model.known_domain} in {{rows}}."
-        refuse_rows(~objective.model.known_domain.contains(known[name]), table.index, complaint)
-    shift = np.zeros(len(table))
-    if regression and (offset is not None or "offset" in regression.extras):
-        shift = _by_row(regression, "offset", offset, table, new)
-    if regression and objective.design and objective.design.held:
-        held = np.isin(regression.names, list(objective.design.held))
-        shift, X = shift + X[:, held] @ list(objective.design.held.values()), X[:, ~held]
-    if objective.design and (spreads := fitted.spreads):
-        known["relative_spread"] = spreads.at(X @ objective.design.basis)[0]
-    return Rows(objective, table.index, X, shift, known)
+    if isinstance(new, dict) and all(map(np.isscalar, new.values())):
+        new = [new]
+    table = as_table("new", new)
+    return table, [design_of(regression, side, table) for side in regression.sides]
 
 
-def _by_row(
-    regression: Regression | None, what: str, given: Any, table: pd.DataFrame, new: Any
-) -> np.ndarray:
-    """Read an offset or trials: as given, or else from where the fit took it."""
-    if given is None and regression:
-        given = regression.extras[what] if new is None else regression.sources[what]
+def _by_row(what: str, given: Any, table: pd.DataFrame) -> pd.Series:
+    """Read a number, one for each row, or the name of a column."""
     if given is None or (isinstance(given, str) and given not in table.columns):
         column = f", or add the column {given!r} to new" if given else ""
         raise InferenceError(f"The fit had {what}, so predictions need it. Give {what}={column}.")
@@ -137,4 +159,4 @@ def _by_row(
     values = as_numbers(what, by_row(what, given, table))
     complaint = f"{what} is missing or infinite in {{rows}}. Correct or drop them."
     refuse_rows(~np.isfinite(values), table.index, complaint)
-    return values
+    return pd.Series(values, table.index)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from srlib.bayes.diagnostics import tail_size
 from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.engine.record import Estimate
@@ -42,6 +43,8 @@ class Posterior(Summarised):
     >>> post.draws.median().round().to_dict(), post.chain.ndim
     ({'mu': 28.0, 'sigma': 5.0}, 3)
     >>> bool(post.ess.min() >= 4000 and post.rhat.max() <= 1.01)
+    True
+    >>> bool(post.tail_ess.min() > 3000)
     True
     >>> post.acceptance > 0.5, round(post.weight, 2)
     (True, 8.79)
@@ -83,8 +86,13 @@ class Posterior(Summarised):
 
     @property
     def ess(self) -> pd.Series:
-        """The effective number of draws of each parameter, on its unconstrained scale."""
+        """The effective number of draws for each parameter's bulk, on its unconstrained scale."""
         return pd.Series(self._chain.ess, self._names, name="ess", copy=True)
+
+    @property
+    def tail_ess(self) -> pd.Series:
+        """The same for its 5% and 95% points, whichever is less. Intervals rest on this."""
+        return pd.Series(tail_size(self._chain.values), self._names, name="tail_ess")
 
     @property
     def rhat(self) -> pd.Series:
@@ -93,7 +101,7 @@ class Posterior(Summarised):
 
     @property
     def acceptance(self) -> float:
-        """The share of proposals that were accepted."""
+        """The share of the points scored for the chain that a walker moved to."""
         return self._chain.acceptance
 
     @property
@@ -153,7 +161,7 @@ class Posterior(Summarised):
         >>> post = fit.posterior(rng=1)
         >>> first, second = post.logpdf(mu=[27.6, 29], sigma=5)
         >>> round(float(first - second), 2)
-        2.36
+        2.38
         """
         objective = self._fitted.objective
         named = stacked(read_arrays(values if theta is None else theta, self._names), self._names)
@@ -173,7 +181,7 @@ class Posterior(Summarised):
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> post = fit.posterior(rng=1)
         >>> post.summary().table.columns.tolist()
-        ['mean', 'sd', 'median', 'lower', 'upper', 'ess', 'rhat']
+        ['mean', 'sd', 'median', 'lower', 'upper', 'ess', 'tail_ess', 'rhat']
         """
         target, domains = self._target, self._domains
         rows = []
@@ -182,7 +190,7 @@ class Posterior(Summarised):
             mean = mean_of(domain, values, None, median)
             rows.append((mean, np.sqrt(np.mean(domain.wrap(values - mean) ** 2)), median))
         table = pd.DataFrame(rows, self._names, ["mean", "sd", "median"])
-        table = pd.concat([table, self.interval(alpha), self.ess, self.rhat], axis=1)
+        table = pd.concat([table, self.interval(alpha), self.ess, self.tail_ess, self.rhat], axis=1)
         _, walkers, steps = self._chain.values.shape
         source = (
             f"{100 * (1 - alpha):g}% equal-tailed intervals, from {walkers} walkers of {steps:,} "
@@ -211,12 +219,18 @@ class Posterior(Summarised):
         return Summary(title_of(target), table, tuple(notes))
 
     def predict(
-        self, new: Any = None, *, alpha: float = 0.05, offset: Any = None, trials: Any = None
+        self,
+        new: Any = None,
+        *,
+        alpha: float = 0.05,
+        offset: Any = None,
+        trials: Any = None,
+        var_weights: Any = None,
     ) -> pd.DataFrame:
         """The posterior mean response at ``new`` rows, with equal-tailed intervals.
 
-        There is one interval for the mean response and one for a new observation. ``new``,
-        ``alpha``, ``offset`` and ``trials`` are as in `Fit.predict`.
+        There is one interval for the mean response and one for a new observation. The
+        arguments are as in `Fit.predict`.
 
         Examples
         --------
@@ -226,7 +240,8 @@ class Posterior(Summarised):
         >>> post.predict({"Year": 75})["mean"].round().tolist()
         [3.0]
         """
-        return self._predictor.from_draws(self.draws.to_numpy(), new, alpha, offset, trials)
+        given = {"offset": offset, "trials": trials, "var_weights": var_weights}
+        return self._predictor.from_draws(self.draws.to_numpy(), new, alpha, given)
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's container, with one chain for each walker. ArviZ is an extra.

@@ -14,9 +14,10 @@ from srlib.engine.deletion import with_deletions
 from srlib.engine.ladder import SUBSAMPLE
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
+from srlib.engine.uncertainty import t_over_normal
 from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
-from srlib.models.model import LINKS
+from srlib.reading.samples import Sample
 from srlib.reading.tables import refuse_rows
 from srlib.results.new_rows import Rows, read_rows
 
@@ -33,28 +34,17 @@ class Predictor:
     """What predictions need to know of a fit."""
 
     fitted: Estimate
+    sample: Sample
     regression: Regression | None
 
     @np.errstate(all="ignore")
-    def from_estimate(self, new: Any, alpha: float, offset: Any, trials: Any) -> pd.DataFrame:
+    def from_estimate(self, new: Any, alpha: float, given: dict[str, Any]) -> pd.DataFrame:
         """Wald limits for the mean; for an observation, its spread and theirs add in squares."""
-        rows, fitted = (
-            read_rows(self.fitted, self.regression, new, offset, trials),
-            self.fitted,
-        )
-        tail = check_number("alpha", alpha, 0, 1) / 2
+        fitted, tail = self.fitted, check_number("alpha", alpha, 0, 1) / 2
+        rows = read_rows(fitted, self.sample, self.regression, new, given)
         fitted.require_interior("prediction intervals")
-        centre = fitted.named[0] if fitted.information == "expected" else fitted.restored[0]
-        objective, local = rows.objective, rows.local(centre[None])[:, 0]
-        # With a scale to estimate, these are the factors that make the normal linear model exact.
-        lost, n = (
-            max(objective.p, 1) if objective.others[not objective.design :] else 0,
-            objective.count[0],
-        )
-        spare = max(n - lost, 1)
-        widening = stdtrit(spare, tail) / ndtri(tail) if lost else 1.0
-        if fitted.information == "expected" or not objective.p:
-            widening *= np.sqrt(n / spare)
+        centre = fitted.named if fitted.information == "expected" else fitted.restored
+        local, widening = rows.local(centre)[:, 0], self._widening(rows, tail)
         covariance, df = self._covariance(rows)
         reach = -ndtri(tail) * widening if fitted.information == "expected" else -stdtrit(df, tail)
         reach = np.broadcast_to(reach, len(local))
@@ -72,21 +62,19 @@ class Predictor:
 
     @np.errstate(all="ignore")
     def from_draws(
-        self, draws: np.ndarray, new: Any, alpha: float, offset: Any, trials: Any
+        self, draws: np.ndarray, new: Any, alpha: float, given: dict[str, Any]
     ) -> pd.DataFrame:
         """Posterior limits for the mean, and those of the posterior predictive distribution."""
-        rows, tail = (
-            read_rows(self.fitted, self.regression, new, offset, trials),
-            check_number("alpha", alpha, 0, 1) / 2,
-        )
-        if len(rows.X) > MAX_POSTERIOR_ROWS:
+        rows = read_rows(self.fitted, self.sample, self.regression, new, given)
+        tail = check_number("alpha", alpha, 0, 1) / 2
+        if len(rows.index) > MAX_POSTERIOR_ROWS:
             raise InferenceError(
                 f"A posterior predicts at most {MAX_POSTERIOR_ROWS:,} rows at a time, not "
-                f"{len(rows.X):,}. Split them, or use the fit's predict()."
+                f"{len(rows.index):,}. Split them, or use the fit's predict()."
             )
         draws = draws[np.linspace(0, len(draws) - 1, min(len(draws), _SIMULATED)).astype(int)]
         scores = np.r_[ndtri(tail), -ndtri(tail), self._scores(tail)]
-        pieces = (rows.take(slice(top, top + 32)) for top in range(0, len(rows.X), 32))
+        pieces = (rows.take(slice(top, top + 32)) for top in range(0, len(rows.index), 32))
         return pd.concat([_from_draws(piece, draws, tail, scores) for piece in pieces])
 
     def _scores(self, tail: float) -> np.ndarray:
@@ -102,34 +90,41 @@ class Predictor:
         spare = max(1 - objective.p / fitted.objective.count[0], 1 / objective.n)
         return mean + normal * np.sqrt((square - mean**2) / spare)
 
+    def _widening(self, rows: Rows, tail: float) -> np.ndarray | float:
+        """With a scale to estimate, the factor that makes the normal linear model exact."""
+        objective, n = self.fitted.objective, self.fitted.objective.count[0]
+        if len(objective.variables) == 1:
+            return 1.0
+        spare = max(n - max(objective.p, 1), 1)
+        # A scale with a predictor of its own is known at a row as if from 1 / leverage rows.
+        further = list(rows.objective.predictors.values())[1:]
+        remote = [len(rows.index) * design.covariates.leverage for design in further]
+        widening = t_over_normal(np.maximum(spare / np.max(remote or [1], axis=0), 1), tail)
+        unrestored = self.fitted.information == "expected" or not objective.p
+        return widening * np.sqrt(n / spare) if unrestored else widening
+
     def _covariance(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The variance (rows, m, m) of each row's local parameters, and its degrees of freedom."""
-        objective, p, moderation = rows.objective, rows.objective.p, self.fitted.moderation
-        slope = objective.chart.slope(objective.chart.to_line(self.fitted.restored[0]))
-        V = self.fitted.joint.V[0] / np.outer(slope, slope)
-        if not objective.design:
-            return np.broadcast_to(V, (len(rows.X), *V.shape)), self._df(rows)
-        Z, m = rows.X @ objective.design.basis, len(objective.variables)
-        covariance = np.empty((len(Z), m, m))
-        covariance[:, 0, 0] = np.einsum("ij,ij->i", Z @ V[:p, :p], Z)
-        covariance[:, 0, 1:] = covariance[:, 1:, 0] = Z @ V[:p, p:]
-        covariance[:, 1:, 1:] = V[p:, p:]
-        if not (moderation and p):
-            return covariance, self._df(rows)
+        fitted, objective = self.fitted, rows.objective
+        slope = objective.chart.slope(objective.chart.to_line(fitted.restored[0]))
+        slope[: objective.q] = 1  # the chain rule takes the coefficients as they are
+        jacobian = objective.jacobian(fitted.theta)
+        covariance = jacobian.matrix_at_rows(fitted.joint.V / np.outer(slope, slope))[0].T
+        covariance = covariance * np.ones((objective.n, 1, 1))
+        if not objective.p:
+            return covariance, np.full(objective.n, fitted.df.min())
+        Z, p = jacobian.blocks[0].matrix.reshape(objective.n, -1), objective.p
+        if not fitted.moderation:  # a harmonic mean over the coefficients that the row uses
+            shares = (
+                Z @ np.linalg.inv(objective.basis[:p, :p]) * fitted.errors[:, :p]
+            ) ** 2 + 1e-300
+            return covariance, shares.sum(axis=1) / (shares @ (1 / fitted.df[0, :p]))
         # Each row's predictor is a contrast, and is moderated as a coefficient would be.
-        variance, df, *_ = moderation.of(Z.T[None])
+        variance, df, *_ = fitted.moderation.of(Z.T[None])
         scale = np.nan_to_num(np.sqrt(variance[0] / covariance[:, 0, 0]))[:, None]
         covariance[:, 0] *= scale
         covariance[:, :, 0] *= scale
         return covariance, np.nan_to_num(df[0], nan=self.fitted.df[0].min())
-
-    def _df(self, rows: Rows) -> np.ndarray:
-        """Each row's degrees of freedom: a harmonic mean over the coefficients that it uses."""
-        p, df = rows.objective.p, self.fitted.df[0]
-        if not p:
-            return np.full(len(rows.X), df.min())
-        shares = rows.X**2 * np.diag(self.fitted.covariance[0])[:p] + 1e-300
-        return shares.sum(axis=1) / (shares @ (1 / df[:p]))
 
 
 def _gradient(rows: Rows, local: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -149,7 +144,7 @@ def _along(rows: Rows, slope: np.ndarray, covariance: np.ndarray) -> tuple[np.nd
     move = np.einsum("ijk,ik->ij", covariance, slope)
     error = np.sqrt(np.maximum((move * slope).sum(axis=1), 0))
     direction = move / np.where(error > 0, error, 1.0)[:, None]
-    if rows.objective.design:  # moving the predictor alone lets the rows share their integrals
+    if rows.objective.main:  # moving the predictor alone lets the rows share their integrals
         main = slope[:, 0] ** 2 * covariance[:, 0, 0] > 0.1 * error**2
         direction[main] = (error / slope[:, 0])[main, None] * np.eye(slope.shape[1])[0]
     return error, direction
@@ -165,7 +160,7 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
     # Moving each draw onto the line of steepest change spares an integral for each of them.
     unit = direction / np.where(error > 0, error, 1)[:, None]
     along = centre[:, None] + (gaps @ slope[..., None]) * unit[:, None]
-    means = rows.mean(along if rows.objective.design else local)
+    means = rows.mean(along if rows.objective.main else local)
     ends = np.quantile(means, [tail, 1 - tail], axis=1)
     summary = np.stack([means.mean(axis=1), means.std(axis=1), *ends], axis=1)
     median = np.median(along, axis=1)
@@ -203,11 +198,12 @@ def _table(
         limits = support.from_line(limits)
     columns = dict(zip(["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"], means.T, strict=True))
     columns |= {"obs_ci_lower": limits[:, 0], "obs_ci_upper": limits[:, 1]}
-    if objective.design and objective.family.linear and objective.family.linear[1] != "identity":
-        name, link = objective.family.linear
+    if name := objective.model.predictor:
         predictors = local[:, :1] if predictors is None else predictors
-        columns.setdefault(name, LINKS[link].from_line(predictors).mean(axis=1))
+        columns.setdefault(name, objective.model.links[name].from_line(predictors).mean(axis=1))
     table = pd.DataFrame(columns, rows.index)
+    if objective.main and objective.main.spread is not None:
+        table = table.mul(objective.main.spread, axis=0)
     beyond = ~np.isfinite(table).all(axis=1) | (support.discrete & (means[:, 3] > 1e14))
     complaint = "The prediction is too large to compute in {rows}. Check their values and units."
     refuse_rows(beyond.to_numpy(), rows.index, complaint)

@@ -10,13 +10,15 @@ from srlib.engine import residuals
 from srlib.engine.dispersion import mean_ratio
 from srlib.engine.record import Estimate
 from srlib.engine.rivals import REAL_SHARE
+from srlib.engine.weights import row_weights
 from srlib.errors import listing
+from srlib.reading.samples import Sample
 from srlib.results.residual_checks import residual_notes
 
 _LOW_WEIGHT = 0.25
 
 
-def diagnose(fitted: Estimate, weights: pd.Series) -> pd.DataFrame:
+def diagnose(fitted: Estimate, labels: pd.Index) -> pd.DataFrame:
     """The table of `Fit.diagnostics`."""
     objective, theta = fitted.objective, fitted.theta
     if objective.model.dim:
@@ -25,11 +27,16 @@ def diagnose(fitted: Estimate, weights: pd.Series) -> pd.DataFrame:
         residual = residuals.randomised(objective, objective.from_named(fitted.reported))
     pulls = objective.row_gradients(theta)[0] @ fitted.joint.A[0]
     influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.joint.G[0], pulls)))
-    columns = {"residual": residual, "weight": weights.to_numpy(), "influence": influence}
-    if objective.design:
-        columns["predictor"] = objective.design.predictor(theta[:, : objective.p])[0]
-        columns["leverage"] = objective.design.leverage
-    return pd.DataFrame(columns, weights.index)
+    columns = {
+        "residual": residual,
+        "weight": row_weights(objective, theta),
+        "influence": influence,
+    }
+    if main := objective.main:
+        spread = 1.0 if main.spread is None else main.spread
+        columns["predictor"] = objective.predictor(theta)[0] * spread
+        columns["leverage"] = objective.leverage(theta)
+    return pd.DataFrame(columns, labels)
 
 
 def outlying(rows: pd.DataFrame) -> np.ndarray:
@@ -54,11 +61,16 @@ def source(fitted: Estimate, alpha: float) -> str:
     return text + "."
 
 
-def remarks(fitted: Estimate, weights: pd.Series, dropped: int) -> list[str]:
+def remarks(fitted: Estimate, sample: Sample) -> list[str]:
     """Sentences on what the fit did with the rows, and on what its residuals show."""
+    weights, dropped = (
+        pd.Series(row_weights(fitted.objective, fitted.theta), sample.labels),
+        sample.dropped,
+    )
+    discounts = any(term.log_weight != 0 for term in fitted.objective.loss.terms)
     notes = [
         f"Rows left out because of missing values: {dropped:,}." if dropped else None,
-        _low_weights(weights) if fitted.objective.loss.bounded else None,
+        _low_weights(weights.iloc[sample.first]) if discounts else None,
         _gamma(fitted),
         _covariate_weights(fitted),
         _dispersion(fitted),
@@ -66,7 +78,10 @@ def remarks(fitted: Estimate, weights: pd.Series, dropped: int) -> list[str]:
         _rival(fitted),
         _lone_rows(fitted, weights),
     ]
-    return [note for note in notes if note] + ([] if fitted.at_boundary else residual_notes(fitted))
+    if not fitted.at_boundary:
+        in_order = not {"groups", "freq_weights"} & sample.extras.keys()
+        notes += residual_notes(fitted, serial=in_order)
+    return [note for note in notes if note]
 
 
 def _low_weights(weights: pd.Series) -> str:

@@ -63,7 +63,7 @@ def as_text(html: str) -> str:
     return f'<div class="srlib-summary tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-_FORMATS = {"ess": "{:.0f}", "rhat": "{:.3f}", "method": "{}"}
+_FORMATS = {"ess": "{:.0f}", "tail_ess": "{:.0f}", "rhat": "{:.3f}", "method": "{}"}
 
 
 def _format_row(row: pd.Series) -> dict[str, str]:

@@ -21,16 +21,14 @@ _CAP = 3.0  # so that one wild row is not taken for a trend
 
 
 @np.errstate(all="ignore")
-def residual_notes(fitted: Estimate) -> list[str]:
-    """Check the spread, the shape and the order of the residuals that are not remote."""
+def residual_notes(fitted: Estimate, *, serial: bool) -> list[str]:
+    """Check the spread, the shape and any ``serial`` order of the residuals that are not remote."""
     objective, rows = fitted.objective, np.arange(fitted.objective.n)
     if objective.model.dim:
         return []
     if len(rows) > _RUNS * _RUN:
         rows = (np.linspace(0, len(rows) - _RUN, _RUNS).astype(int)[:, None] + rows[:_RUN]).ravel()
-    leverage = (
-        objective.design.leverage[rows] if objective.design else np.full(len(rows), 1 / objective.n)
-    )
+    leverage = objective.leverage(fitted.theta)[rows]
     z = residuals.randomised(objective.rows(rows), fitted.theta)
     kept = (leverage < 0.99) & ((np.abs(z) < REMOTE) | (not objective.loss.bounded))
     kept &= objective.weighted(np.ones((1, objective.n)))[0, rows] > 0.5
@@ -42,7 +40,7 @@ def residual_notes(fitted: Estimate) -> list[str]:
         z = z / np.sqrt(1 - leverage[kept])
     z = (z - z.mean()) / z.std()
     notes += [_unequal_spread(fitted, rows, z), _shape(z)]
-    notes += [_serial_correlation(z)] * (fitted.groups is None)
+    notes += [_serial_correlation(z)] * serial
     return [note for note in notes if note]
 
 
@@ -59,14 +57,14 @@ def _dispersion(fitted: Estimate, z: np.ndarray, spare: float) -> str | None:
 def _unequal_spread(fitted: Estimate, rows: np.ndarray, z: np.ndarray) -> str | None:
     """Correlate the residuals' size with each covariate, and with its distance from its median."""
     objective = fitted.objective
-    if not (objective.design and objective.p):
+    if not (objective.main and objective.p):
         return None
-    design = objective.design.rows(rows)
+    design = objective.main.covariates.rows(rows)
     X = pd.DataFrame(design.columns(), columns=[repr(name) for name in design.names])
     X = (X / X.abs().max()).round(9)
     levels = X.columns[design.discrete]
     if X.shape[1] > 2:
-        X["the fitted value"] = design.predictor(fitted.theta[:, : objective.p])[0]
+        X["the fitted value"] = objective.rows(rows).predictor(fitted.theta)[0]
     distances = (X - X.median()).abs().drop(columns=levels)
     X = X.join(distances.add_prefix("the distance of ").add_suffix(" from its median"))
     if fitted.spreads:  # the levels' own spreads have been fitted, and reported

@@ -13,7 +13,9 @@ import sympy as sp
 
 from srlib.errors import InferenceError
 from srlib.models.model import Model
-from srlib.scores.base import GAMMA, LogScore, Score, Term, Wrapper, check_score, margin_of
+from srlib.scores.base import Score, Wrapper, check_score
+from srlib.scores.bregman import LogScore
+from srlib.scores.terms import GAMMA, Term, margin_of
 
 
 def _columns(given: Any) -> tuple[int, ...]:
@@ -81,8 +83,8 @@ def _block_term(margin: Model, given: int, own: Score | None, base: Score) -> Te
     if own is None:
         return base.term(margin, given)
     term, gamma = own.term(margin, given), {GAMMA: sp.Rational(own.gamma or 1)}
-    parts = ("pointwise", "integrand", "power")
-    return replace(term, **{part: getattr(term, part).xreplace(gamma) for part in parts})
+    parts = {name: getattr(term, name) for name in ("loss", "floor", "log_weight")}
+    return replace(term, **{k: v.xreplace(gamma) for k, v in parts.items() if v is not None})
 
 
 @dataclass(frozen=True)

@@ -135,9 +135,9 @@ class HigherOrder:
 
         def apply(array: np.ndarray, *vectors: np.ndarray) -> np.ndarray:
             for vector in vectors:
-                local = cumulants.at_rows(vector[None])[0].T
+                local = cumulants.jacobian.vector_at_rows(vector[None])[0].T
                 array = (array * local.reshape(-1, *(1,) * (array.ndim - 2), m)).sum(axis=-1)
-            return cumulants.sum_rows(array.T[None])[0]
+            return cumulants.jacobian.summed(array[None])[0]
 
         n3, n4 = cumulants.local["n3"][0], cumulants.local["n4"][0]
         H, H3 = by_row(2) + cumulants.local["K"][0], by_row(3) - n3

@@ -17,7 +17,6 @@ from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_count
 from srlib.models.domains import Chart
-from srlib.priors.godambe import row_maps
 from srlib.priors.prior import Prior, build_prior
 from srlib.reading.parameters import read_array, read_arrays, stacked
 from srlib.results.fit import Fit
@@ -217,6 +216,7 @@ def expansion(
     fitted = fitted_of(fit)
     objective = fitted.objective
     fitted.require_interior("the normal limit and its expansion")
+    objective.require_linear("expansion of the posterior")
     if len(objective.names) > MAX_PARAMETERS:
         raise InferenceError(
             f"The expansion takes at most {MAX_PARAMETERS} parameters, not {len(objective.names)}. "
@@ -261,30 +261,20 @@ def _bell(chart: Chart, theta: np.ndarray) -> np.ndarray:
 
 def _score_derivatives(objective: Objective, chart: Chart, theta: np.ndarray) -> list[np.ndarray]:
     """The total score's derivatives of orders 2 to 4, in the coordinates of ``chart``."""
-    k, m = len(objective.names), len(objective.variables)
-    bell = _bell(chart, theta[0])[[place.start or 0 for place in objective.slices]]
-    if objective.design:
-        bell[0] = np.eye(5)
-    totals = [np.zeros((k,) * order) for order in (2, 3, 4)]
-    height = max(2**20 // k**2, 1)
-    for top in range(0, objective.n, height):
-        part = objective.rows(slice(top, top + height))
-        rows, maps = part.row_derivatives(theta, 4), row_maps(part)
-        for total in totals:
-            for index in product(range(m), repeat=total.ndim):
-                wanted = np.bincount(index, minlength=m)
-                local = sum(
-                    bell[range(m), wanted, np.bincount(have, minlength=m)].prod() * value
-                    for have, value in rows.items()
-                    if have
-                )
-                slices = tuple(objective.slices[a] for a in index)
-                sides = [np.broadcast_to(local, (1, part.n)).T, np.ones((part.n, 1))]
-                for position, (a, place) in enumerate(zip(index, slices, strict=True)):
-                    side = 2 * position // total.ndim
-                    outer = sides[side][:, :, None] * maps[:, None, a, place]
-                    sides[side] = outer.reshape(part.n, -1)
-                total[slices] += (sides[0].T @ sides[1]).reshape(total[slices].shape)
+    m, rows = len(objective.variables), objective.row_derivatives(theta, 4)
+    bell = np.tile(np.eye(5), (m, 1, 1))
+    bell[len(objective.driven) :] = _bell(chart, theta[0])[objective.q :]
+    totals = []
+    for order in (2, 3, 4):
+        local = np.empty((*(m,) * order, objective.n, 1))
+        for index in product(range(m), repeat=order):
+            wanted = np.bincount(index, minlength=m)
+            local[index].T[:] = sum(
+                bell[range(m), wanted, np.bincount(have, minlength=m)].prod() * value
+                for have, value in rows.items()
+                if have
+            )
+        totals.append(objective.jacobian(theta).summed(local.T)[0])
     return totals
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from srlib.engine import efficiency, moments
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
+from srlib.engine.regularity import check_defined
 from srlib.errors import InferenceError
 from srlib.reading.specification import specify_at
 from srlib.results.fit import Fit
@@ -36,7 +37,7 @@ def at_theta(
     """An objective without data, with its gamma set at ``theta``; and ``theta`` in its basis."""
     objective, point = specify_at(model, check_score(score), theta, fixed, design, n)
     objective = efficiency.tuned(objective, point)
-    moments.check_defined(objective, point)
+    check_defined(objective, point)
     return objective, point
 
 

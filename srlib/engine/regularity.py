@@ -1,0 +1,106 @@
+"""Refuse a model and a score for which the theory fails, and say in which way.
+
+With s the gradient of the log density and g that of the loss, a regular pair has a density that
+integrates to 1, E s = 0, E g = 0, a finite variance of g, and E ∂g = -E g s.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from srlib.engine.moments import OUTERMOST
+from srlib.engine.objective import Objective
+from srlib.errors import InferenceError, listing
+from srlib.models.integrals import Evaluator
+from srlib.models.interpolation import flatten
+
+
+@np.errstate(all="ignore")
+def check_defined(objective: Objective, theta: np.ndarray) -> None:
+    """Test those identities at ``theta`` (1, k), on a few of the rows."""
+    objective = objective.rows(_some_rows(objective))
+    model, names, loss = objective.model, objective.variables, objective.loss
+    values, _ = flatten(objective.centred_values(theta))
+    nodes, weights, log_mass = loss.rule(values)
+    mass = np.exp(np.ravel(log_mass))
+    if objective.family.normalised and not (close := np.abs(mass - 1) < 1e-3).all():
+        _refuse_mass(objective, mass[~close][0], ~np.isfinite(model.logpdf(nodes, values)).any())
+
+    def mean(rows: np.ndarray) -> np.ndarray:
+        return (weights * rows).sum(axis=1)
+
+    def bias(parts: list[np.ndarray]) -> np.ndarray:
+        # Rows are pooled, because one whose count is all but certain has no variance.
+        return np.array([np.abs(mean(g)).sum() / np.sqrt(mean(g**2)).sum() for g in parts])
+
+    parts = loss.derivatives(nodes, values, names, 1 if model.smooth else 2)
+    g, tolerance = [parts[a,] for a in range(len(names))], 1e-3
+    if not (model.dim or model.support.discrete) and (loss.may_vanish or not model.smooth):
+        slopes = Evaluator(model)(model.log_density, [nodes], values, names, 1)
+        s, tolerance = [slopes[a,] for a in range(len(names))], 0.01
+        if model.normalised and (jumps := ~(bias(s) < 0.05)).any():
+            raise InferenceError(_why_irregular(objective, jumps, _JUMP))
+        if not model.smooth:
+            ratios = [mean(parts[a, a]).sum() / -mean(g[a] * s[a]).sum() for a in range(len(s))]
+            if (kinks := np.abs(np.array(ratios) - 1) > 0.05).any():
+                raise InferenceError(_why_irregular(objective, kinks, _KINK))
+    pair = f"{objective.score} with {model.name}"
+    if (bias(g) > (0.05 if model.dim else tolerance)).any():
+        raise InferenceError(f"{pair} gives biased estimates: {_why_biased(objective)}")
+    tails = [mean(np.where(weights < OUTERMOST, d**2, 0)).sum() / mean(d**2).sum() for d in g]
+    if not (np.array(tails) < 1e-3).all():
+        raise InferenceError(
+            f"{pair} is undefined at these parameters: the score's gradient is zero or has "
+            "infinite variance. Use another score, a smaller gamma or Hyvarinen()'s default weight."
+        )
+
+
+_JUMP = (
+    "The density jumps, or rises too steeply from zero, at a point that moves with {names}. Such "
+    "an estimate is not nearly normal, and srlib's intervals do not hold for it. Hold it with "
+    "fixed=."
+)
+_KINK = (
+    "The log density has a kink that moves with {names}, so it has no second derivative there. "
+    "Round the corner: for example, write sqrt(u**2 + c**2) for Abs(u). Or hold it with fixed=."
+)
+
+
+def _some_rows(objective: Objective) -> np.ndarray:
+    """About eight rows that count, and those at the extremes of each known quantity."""
+    counted = np.flatnonzero(objective.weighted(np.ones((1, objective.n)))[0])
+    known = [value[counted] for value in objective.known.values() if len(value) > 1]
+    extremes = [counted[find(value)] for value in known for find in (np.argmin, np.argmax)]
+    return np.union1d(counted[:: max(len(counted) // 8, 1)], extremes).astype(int)
+
+
+def _refuse_mass(objective: Objective, mass: float, nowhere: bool) -> None:
+    model = objective.model
+    if nowhere:
+        raise InferenceError(
+            f"The density of {model.name} is zero or undefined at every value that was tried. "
+            "Check its formula and the domains of its parameters, or give start=."
+        )
+    raise InferenceError(
+        f"The density of {model.name} integrates to {mass:.4g} over {model.support}, not to 1. "
+        "srlib needs a density for every row, so it cannot fit censored observations, or a point "
+        "mass among continuous values. If the model has neither, correct its constant or its "
+        "support, or declare it with normalised=False."
+    )
+
+
+def _why_irregular(objective: Objective, at_fault: np.ndarray, message: str) -> str:
+    return message.format(names=listing(np.array(objective.variables)[at_fault]))
+
+
+def _why_biased(objective: Objective) -> str:
+    if any(term.log_weight != 0 for term in objective.loss.terms):
+        return (
+            "its gradient does not have mean zero under the model, so it is not a proper score. "
+            "Check its formula, and any integral that it needs."
+        )
+    return (
+        "boundary terms remain at an end of the support, or at a kink. Use Hyvarinen() with its "
+        "default weight, and check that the density is smooth and positive on the whole support "
+        "that was declared; or use LogScore()."
+    )

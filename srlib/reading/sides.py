@@ -1,0 +1,83 @@
+"""From the right sides of formulas, and any known precisions, to the engine's predictors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from srlib.engine.curve import Curve
+from srlib.engine.design import Design
+from srlib.errors import InferenceError, listing
+from srlib.models.domains import REAL, Domain
+from srlib.models.model import LINKS, Model
+
+
+class Side(NamedTuple):
+    """The ``columns`` of a formula's right side, with their values ``X`` (n, columns).
+
+    It drives the model's ``linear`` parameter, or else the ``parameter`` named. It is linear in the
+    columns, unless there is an ``expression`` in them and in ``params``. ``spec`` is formulaic's.
+    """
+
+    columns: Sequence[str]
+    X: np.ndarray
+    parameter: str | None = None
+    expression: sp.Expr | None = None
+    params: dict[str, Domain] | None = None
+    spec: Any = None
+
+    @property
+    def domains(self) -> dict[str, Domain]:
+        """The coefficients, by name."""
+        prefix = f"{self.parameter}_" if self.parameter else ""
+        return self.params or {prefix + name: REAL for name in self.columns}
+
+
+def driven_by(model: Model, side: Side) -> str:
+    """The parameter that a side drives."""
+    if model.dim:
+        raise InferenceError(f"A regression has one response, and {model.name} has several.")
+    if model.linear is None:
+        raise InferenceError(
+            f"{model.name} has no parameter for a formula to drive. Use fit(), or declare "
+            "a Model with linear=(name, link)."
+        )
+    return side.parameter or model.linear[0]
+
+
+def domains_of(model: Model, sides: Sequence[Side]) -> dict[str, Domain]:
+    """Every parameter of a regression, by name."""
+    driven = [driven_by(model, side) for side in sides]
+    domains = {name: domain for name, domain in model.params.items() if name not in driven}
+    for side in reversed(sides):
+        if clash := [name for name in side.domains if name in domains]:
+            what = "in params" if side.params else "a column"
+            raise InferenceError(
+                f"{listing(clash)} names both {what} and a parameter of {model.name}. Rename the "
+                f"{'first' if side.params else 'column'}."
+            )
+        domains = side.domains | domains
+    return domains
+
+
+def predictor_of(
+    model: Model,
+    side: Side,
+    fixed: dict[str, float],
+    offset: np.ndarray | None = None,
+    spread: np.ndarray | None = None,
+) -> Design | Curve:
+    """The predictor of a side, with any of its coefficients that are ``fixed`` put in."""
+    if side.expression is None:
+        return Design.of(list(side.domains), side.X, offset, fixed, spread)
+    assert model.linear
+    symbols = {name: sp.Symbol(name, real=True) for name in (*side.domains, *side.columns)}
+    held = {symbols[name]: sp.Float(fixed[name]) for name in side.domains if name in fixed}
+    free = {symbols[name]: domain for name, domain in side.domains.items() if name not in fixed}
+    if not free:
+        raise InferenceError("Every one of params is fixed. Free one, or use offset=.")
+    inputs, link = tuple(symbols[name] for name in side.columns), LINKS[model.linear[1]]
+    return Curve(side.expression.xreplace(held), free, inputs, side.X, link, offset, spread)

@@ -14,7 +14,6 @@ from srlib.bayes.poles import LOGIT_LIMIT
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import t_over_normal
 from srlib.errors import fixed_stream
-from srlib.expansions.cumulants import MAX_VARIABLES
 from srlib.inference.intervals import limits
 from srlib.models.domains import Chart
 from srlib.priors.prior import Factor, Prior
@@ -152,7 +151,7 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
     if objective.curve:  # its posterior may bend, and is then wide along every straight axis
         goal.spread[: objective.p] = _as_long_as_intervals(fitted, draws)
     fits, chart, left = fitted, objective.chart, np.arange(k) >= objective.q
-    expands = not (fits.counts or objective.curve or len(objective.variables) > MAX_VARIABLES)
+    expands = not (fits.counts or objective.without_expansions)
     quick = left & ~fits.located & fits.regular & expands & (objective.q**2 <= objective.n)
     for method, suited in (("skew", quick), ("auto", True)):
         if (which := np.flatnonzero(left & suited)).size:

@@ -53,7 +53,8 @@ def with_deletions(objective: Objective, theta: np.ndarray) -> Objective:
 
 def without_impossible(objective: Objective, start: np.ndarray) -> Objective:
     """Delete, before any search, the rows that are so far out that their loss may overflow."""
-    if any(term.blocks for term in objective.loss.terms):
+    # A support that moves may yet reach a row, whose loss meanwhile stands at its floor.
+    if objective.loss.may_vanish or any(term.blocks for term in objective.loss.terms):
         return objective
     kept = (fall := objective.falls(start)) < _OVERFLOWING
     if objective.model.predictor:

@@ -21,6 +21,7 @@ from srlib.engine.uncertainty import resolved
 from srlib.errors import InferenceError
 from srlib.models.domains import REAL
 from srlib.models.model import Model
+from srlib.scores.bregman import LogScore
 
 
 @np.errstate(all="ignore")
@@ -36,6 +37,9 @@ def fit_one(
     """Estimate from one sample, or say why no estimate can be trusted."""
     if groups is not None:
         failures.check_groups(groups, information)
+    if objective.loss.cornered and objective.loss.bounded:  # a search among kinks would be long
+        plain = estimate(thinned(objective, 600).scored_by(LogScore()), start, rivals=False)
+        check_defined(plain.objective, plain.theta if plain.regular[0] else plain.start)
     result = estimate(objective, start, information, default=default, groups=groups)
     objective, solution = result.objective, result.solution
     for found in (solution, result.rival):

@@ -55,6 +55,11 @@ class Loss:
         """Whether some parameters could give a row of the support no density."""
         return not self.model.support.discrete and may_vanish(self.model.log_density, self.model.x)
 
+    @property
+    def cornered(self) -> bool:
+        """Whether a continuous density has corners, at which higher derivatives do not exist."""
+        return not (self.model.smooth or self.model.support.discrete or self.model.dim)
+
     def derivatives(
         self, x: np.ndarray, values: Values, variables: tuple[str, ...] = (), order: int = 0
     ) -> Derivatives:

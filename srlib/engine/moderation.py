@@ -116,6 +116,10 @@ class Moderation:
         J = leverage.corrected(objective, self.restored, None).sandwich.J
         return model.A @ J @ model.A, model.V
 
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        return _limiting_noise(self.counted, self.theta)
+
     def of(self, contrasts: np.ndarray) -> Moderated:
         """Moderate contrasts (batch or 1, p, m) of the engine's coefficients."""
         block = (slice(None), slice(self.objective.p), slice(self.objective.p))
@@ -163,7 +167,7 @@ class Moderation:
         for a in set(owners[: objective.q - p]):  # a coefficient rests on fewer rows than a mean
             within = owners == a
             rows[:, within] = 1 / self.corrected.noise(contrasts[:, within][..., within], a)
-        limit = _limiting_noise(objective, self.theta)[..., owners] / rows
+        limit = self._noise[..., owners] / rows
         # A logarithm is biased downwards. An unbounded score owes most of the limit to tails that a
         # small sample seldom shows, which adds to that bias and takes from the noise.
         mean, noise, unseen = -np.log1p(limit) / 3, limit, 0 * limit

@@ -80,6 +80,12 @@ def expect(
         derivatives = objective.loss.derivatives(nodes, at, objective.variables, order)
         size = (len(at[GAMMA.name]), weights.shape[-1])
         tensors = [_tensor(derivatives, m, j, size) for j in range(1, order + 1)]
+        if order > 1 and objective.loss.cornered:
+            # No rule can follow a second derivative at a corner, but -g s has the same mean.
+            model, names = objective.model, objective.variables
+            slopes = objective.loss.evaluators[0](model.log_density, [nodes], at, names, 1)
+            products = tensors[0][:, :, None] * _tensor(slopes, m, 1, size)[:, None]
+            tensors[1] = -(products + products.swapaxes(1, 2)).reshape(tensors[1].shape) / 2
         return summarise(tensors, weights[:, None, :])
 
     width = 4 if objective.model.dim and not objective.loss.isotropic(values) else 128

@@ -27,6 +27,7 @@ from srlib.models.model import Model, Values, linked
 from srlib.scores.base import Score
 from srlib.scores.terms import GAMMA
 
+MAX_VARIABLES = 8  # each row needs arrays of this number to the fourth
 _ONE = np.ones((1, 1))
 CHUNK = 2**14  # values in each temporary array, so that a kernel's work stays in the cache
 
@@ -278,12 +279,21 @@ class Objective:
             return self.jacobian(theta).blocks[0].leverages(_ONE)[0]
         return self.design.leverage if self.design else np.full(self.n, 1 / self.n)
 
-    def require_linear(self, what: str) -> None:
-        """Refuse a calculation whose terms of higher order would need a curve's too."""
+    @property
+    def without_expansions(self) -> str | None:
+        """What keeps srlib from the score's derivatives of third and fourth order, if anything."""
         if self.curve:
+            return "a nonlinear mean"
+        if len(self.variables) > MAX_VARIABLES:
+            return f"a model with over {MAX_VARIABLES} parameters of its own"
+        return "a density with cases or corners" if self.loss.cornered else None
+
+    def require_expansions(self, what: str) -> None:
+        """Refuse a calculation that needs those derivatives, where there are none."""
+        if cause := self.without_expansions:
             raise InferenceError(
-                f"srlib has no {what} for a nonlinear mean. The default intervals and posterior "
-                'follow the curve itself, and so does method="bootstrap".'
+                f"srlib has no {what} for {cause}. The default intervals and posterior do without, "
+                'and so does method="bootstrap".'
             )
 
     def _shared_values(self, theta: np.ndarray) -> Values:

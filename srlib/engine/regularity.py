@@ -13,6 +13,8 @@ from srlib.engine.objective import Objective
 from srlib.errors import InferenceError, listing
 from srlib.models.integrals import Evaluator
 from srlib.models.interpolation import flatten
+from srlib.models.model import Values
+from srlib.scores.bregman import LogScore
 
 
 @np.errstate(all="ignore")
@@ -33,18 +35,16 @@ def check_defined(objective: Objective, theta: np.ndarray) -> None:
         # Rows are pooled, because one whose count is all but certain has no variance.
         return np.array([np.abs(mean(g)).sum() / np.sqrt(mean(g**2)).sum() for g in parts])
 
-    parts = loss.derivatives(nodes, values, names, 1 if model.smooth else 2)
-    g, tolerance = [parts[a,] for a in range(len(names))], 1e-3
-    if not (model.dim or model.support.discrete) and (loss.may_vanish or not model.smooth):
-        slopes = Evaluator(model)(model.log_density, [nodes], values, names, 1)
-        s, tolerance = [slopes[a,] for a in range(len(names))], 0.01
+    _, *g = loss.derivatives(nodes, values, names, 1).values()
+    pair, tolerance = f"{objective.score} with {model.name}", 0.01 if loss.cornered else 1e-3
+    if loss.may_vanish and not model.dim:
+        _, *s = Evaluator(model)(model.log_density, [nodes], values, names, 1).values()
         if model.normalised and (jumps := ~(bias(s) < 0.05)).any():
             raise InferenceError(_why_irregular(objective, jumps, _JUMP))
-        if not model.smooth:
-            ratios = [mean(parts[a, a]).sum() / -mean(g[a] * s[a]).sum() for a in range(len(s))]
-            if (kinks := np.abs(np.array(ratios) - 1) > 0.05).any():
-                raise InferenceError(_why_irregular(objective, kinks, _KINK))
-    pair = f"{objective.score} with {model.name}"
+        tolerance = 0.01
+    if loss.cornered and (kinks := _kinks(objective, values)).any():
+        is_real = _kinks(objective.scored_by(LogScore()), values).any()
+        raise InferenceError(_why_irregular(objective, kinks, _KINK if is_real else _BEND))
     if (bias(g) > (0.05 if model.dim else tolerance)).any():
         raise InferenceError(f"{pair} gives biased estimates: {_why_biased(objective)}")
     tails = [mean(np.where(weights < OUTERMOST, d**2, 0)).sum() / mean(d**2).sum() for d in g]
@@ -60,10 +60,30 @@ _JUMP = (
     "an estimate is not nearly normal, and srlib's intervals do not hold for it. Hold it with "
     "fixed=."
 )
+_BEND = (
+    "The log density's second derivative jumps at a point that moves with {names}, and this score "
+    "differentiates it further. Use score=Tsallis() or LogScore()."
+)
 _KINK = (
     "The log density has a kink that moves with {names}, so it has no second derivative there. "
     "Round the corner: for example, write sqrt(u**2 + c**2) for Abs(u). Or hold it with fixed=."
 )
+
+
+def _kinks(objective: Objective, values: Values) -> np.ndarray:
+    """The variables in which much of the loss's curvature is packed into single points."""
+    model, names, (nodes, weights, _) = (
+        objective.model,
+        objective.variables,
+        objective.loss.rule(values),
+    )
+    parts = objective.loss.derivatives(nodes, values, names, 2)
+    s = Evaluator(model)(model.log_density, [nodes], values, names, 1)
+    shares = []
+    for a in range(len(names)):
+        spread = np.sort(weights * parts[a, a])[:, 1:-1].sum()  # a node may be on the corner
+        shares.append(spread / -(weights * parts[a,] * s[a,]).sum())
+    return ~(np.abs(np.array(shares) - 1) < 0.15)
 
 
 def _some_rows(objective: Objective) -> np.ndarray:

@@ -25,7 +25,8 @@ def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
         thinned(objective, 600) if several else typical_rows(objective),
     )
     slope, size, information = moments.expect(rows, theta, 3, _bias_and_information)
-    if objective.loss.may_vanish:  # near a moving end the term diverges, so a normal's bounds it
+    if objective.loss.may_vanish or objective.loss.cornered:
+        # Near a moving end or a corner the term can diverge, so a normal model's bounds it.
         slope = slope * np.minimum(np.sqrt(0.5) / size, 1)[..., None]
     step = np.zeros(theta.shape)
     lost = -np.log1p(-lost_share(objective))[:, None] * slope.mean(axis=1)

@@ -14,9 +14,11 @@ from srlib.engine.solver import minimise
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.model import LINKS, Values
-from srlib.scores.bregman import LogScore
+from srlib.scores.bregman import LogScore, Tsallis
 
 _TRIED = 8
+_JUDGE = Tsallis(1.75)
+_LEAST_GAIN = 0.02  # in log density
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
 
@@ -158,6 +160,7 @@ def _without_exact_fits(residuals: np.ndarray, p: int) -> np.ndarray:
 def _search(objective: Objective, theta: np.ndarray, x: np.ndarray, guess: Values) -> np.ndarray:
     """Try plausible values of each parameter in turn, keeping those that suit the median row."""
     centre, spread = median_and_spread(x)
+    centre = centre + 0.003 * spread * objective.loss.cornered  # the median row would be a corner
     options = []
     for j, name in enumerate(objective.others, objective.p):
         plausible = _candidates(objective.model.params[name], centre, spread)
@@ -170,7 +173,7 @@ def _search(objective: Objective, theta: np.ndarray, x: np.ndarray, guess: Value
             won = (option[:, tried] == found[:, j]).any(axis=1)
             options[j - objective.p] = option = option[won] if won.any() else option
             theta[:, j] = np.where(np.isfinite(option[0]), option[0], theta[:, j])
-    theta = _sweep(objective, theta, options, 2)
+    theta = rough = _sweep(objective, theta, options, 2)
     # Newton's method can finish the job, unless a robust score leaves it on a plateau.
     for _ in range(3 * objective.loss.bounded):
         nearby = []
@@ -178,7 +181,21 @@ def _search(objective: Objective, theta: np.ndarray, x: np.ndarray, guess: Value
             unit = 1.0 if domain.edges else 0.1 * np.maximum(spread, 1e-300)
             nearby.append(domain.from_line(domain.to_line(theta[:, j]) + unit * _STEPS))
         theta = _sweep(objective, theta, nearby, 1)
+    if objective.loss.bounded and len(objective.others) > 1 and not objective.model.start:
+        return _best_shaped(objective, theta, rough)
     return theta
+
+
+def _best_shaped(objective: Objective, refined: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    """Let a proper, robust score choose between two searches and the likelihood's answer.
+
+    The central rows alone are best suited by a density that ends where they do.
+    """
+    free = np.eye(rough.shape[1])[None, :, objective.p :].repeat(len(rough), axis=0)
+    likely = minimise(objective.scored_by(LogScore()), rough, free)
+    options = np.stack([refined, rough, np.where(likely.found[:, None], likely.theta, rough)])
+    totals = [objective.scored_by(_JUDGE).total(each) for each in options]
+    return options[np.nan_to_num(totals, nan=np.inf).argmin(axis=0), np.arange(len(rough))]
 
 
 def _sweep(
@@ -186,6 +203,8 @@ def _sweep(
 ) -> np.ndarray:
     """Offer each parameter in turn its ``options`` (count, batch), and keep the best."""
     theta, best = theta.copy(), _misfit(objective, theta)
+    # The central rows say little of a shape, which tiny gains would carry to the end of its range.
+    least = _LEAST_GAIN * (len(options) > 1 and objective.model.normalised)
     for _ in range(min(times, len(options))):
         for j, candidates in enumerate(options, objective.p):
             inside = np.isfinite(objective.chart.domains[j].to_line(candidates))
@@ -194,7 +213,7 @@ def _sweep(
                     trial = theta.copy()
                     trial[:, j] = np.where(usable, value, np.nan)
                     misfit = _misfit(objective, trial)
-                    better = misfit < best
+                    better = misfit < best - least
                     theta[better], best[better] = trial[better], misfit[better]
     return theta
 

@@ -23,7 +23,6 @@ from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 
 MAX_PARAMETERS = 150  # R needs arrays of this number cubed
-MAX_VARIABLES = 8  # and each row needs arrays of this number to the fourth
 INDICES = {"K": 2, "J": 2, "n3": 3, "k21": 3, "k111": 3, "n4": 4, "k22": 4, "k211": 4, "k31": 4}
 _FACTORS = {"K": 1, "J": 2, "n3": 1, "k21": 2, "k111": 3, "n4": 1, "k22": 2, "k211": 3, "k31": 2}
 
@@ -77,12 +76,8 @@ class Cumulants:
     """The arrays at ``theta`` (batch, k). ``order`` 3 gives all but R and v, and is cheaper."""
 
     def __init__(self, objective: Objective, theta: np.ndarray, order: int = 4) -> None:
-        objective.require_linear("expansions")
-        if (m := len(objective.variables)) > MAX_VARIABLES:
-            raise InferenceError(
-                f"The expansions take a model with at most {MAX_VARIABLES} parameters of its own, "
-                f'not {m}. Use method="adjusted" or "bootstrap".'
-            )
+        objective.require_expansions("higher-order terms")
+        m = len(objective.variables)
         self.objective, self.jacobian = objective, objective.jacobian(theta)
         arrays = moments.expect(objective, theta, order, _summarise)
         self.local = {

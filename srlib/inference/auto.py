@@ -13,10 +13,10 @@ from collections.abc import Callable
 import numpy as np
 
 from srlib.engine import moments
-from srlib.engine.objective import Objective
+from srlib.engine.objective import MAX_VARIABLES, Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
-from srlib.expansions.cumulants import MAX_PARAMETERS, MAX_VARIABLES, Cumulants, RootTerms, dot
+from srlib.expansions.cumulants import MAX_PARAMETERS, Cumulants, RootTerms, dot
 from srlib.inference.bootstrap import is_affordable
 from srlib.inference.pivots import wald_share
 from srlib.inference.profile import Null, pick
@@ -36,11 +36,11 @@ def first_choice(null: Null) -> np.ndarray:
     """From each estimate: "wald", "adjusted", "skew" (if it then passes) or "bootstrap"."""
     fits, objective = null.fits, null.fits.objective
     irregular = ~null.each(fits.regular)
-    if not fits.modelled:
+    if not fits.modelled or len(objective.variables) > MAX_VARIABLES:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
         curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
-    if objective.curve or len(objective.variables) > MAX_VARIABLES:  # there are no cumulants
+    if objective.without_expansions:
         return np.full(len(null), "adjusted", dtype=object)
     k = len(objective.names)
     choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)

@@ -89,7 +89,7 @@ class Integrated(Supplied):
         @np.errstate(all="ignore")
         def integrals(at: Values) -> list[np.ndarray]:
             nodes, weights, _ = quadrature.rule(model, {name: at[name] for name in model.symbols})
-            lengths = weights * np.exp(-model.logpdf(nodes, at))
+            lengths = np.where(weights > 0, weights * np.exp(-model.logpdf(nodes, at)), 0.0)
             parts = evaluate(self.args[0], [nodes], at, names, order).values()
             return [(part * lengths).sum(axis=1) for part in parts]
 

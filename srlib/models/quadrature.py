@@ -174,6 +174,8 @@ def _summit(
         trials, heights = trials[rows % len(trials), around], heights[rows, around]
         mode, width = trials[:, 1:2], trials[:, 2:] - trials[:, :1]
         steep = heights[:, 1] - heights.min(axis=1) > flat
+        if not (model.smooth or support.discrete):  # beside a jump, only one side can become flat
+            steep &= heights[:, 1] - heights[:, ::2].max(axis=1) > 1e-9
         if not (steep & (width[:, 0] > (2 if support.discrete else 0))).any():
             break
         trials = trials[:, :1] + width * _ZOOM

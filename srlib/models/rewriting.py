@@ -16,6 +16,7 @@ _HYPERBOLIC = (sp.cosh, sp.sech)
 def without_overflow(expression: sp.Expr, domains: Mapping[sp.Symbol, Domain]) -> sp.Expr:
     """Take logarithms inside products and sums, so that ``log(density)`` survives a wild row."""
     logs = _Logarithms(domains)
+    expression = expression.rewrite(sp.KroneckerDelta, sp.Heaviside, sp.Piecewise)
     expression = expression.replace(sp.log, logs.of).xreplace({sp.zoo: -sp.oo})
     return expression.replace(sp.Sum, lambda term, *span: sp.Sum(sp.exp(logs.of(term)), *span))
 

@@ -93,7 +93,7 @@ def maximisers_at(objective: Objective, theta: np.ndarray, a: float) -> tuple[fl
 
 def chi_square(objective: Objective, anchor: np.ndarray) -> list[Piece]:
     """The prior whose log-gradient is (13); refused where there is none."""
-    objective.require_linear("χ² prior")
+    objective.require_expansions("χ² prior")
     chart, free, k = objective.chart, varying(objective), len(objective.names)
     centre = chart.to_line(anchor)
     units = natural_units(objective, anchor, moments.expected(objective, anchor).V)

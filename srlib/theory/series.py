@@ -216,7 +216,7 @@ def expansion(
     fitted = fitted_of(fit)
     objective = fitted.objective
     fitted.require_interior("the normal limit and its expansion")
-    objective.require_linear("expansion of the posterior")
+    objective.require_expansions("expansion of the posterior")
     if len(objective.names) > MAX_PARAMETERS:
         raise InferenceError(
             f"The expansion takes at most {MAX_PARAMETERS} parameters, not {len(objective.names)}. "

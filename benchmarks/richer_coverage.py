@@ -26,7 +26,7 @@ from srlib.reading.formulas import read_regression
 from srlib.reading.specification import specify_at
 
 N, DESIGNS, BLOCK = 30, 20, 100
-WHOLE_FITS = 15  # of each block, these also get a posterior and predictions
+WHOLE_FITS = 20  # of each block, these also get a posterior and predictions
 LINE = {"Intercept": 1.0, "x": 0.5}
 
 
@@ -40,7 +40,7 @@ class Setting(NamedTuple):
     params: dict | None = None
     var_weights: str | None = None
     wild: Callable = lambda y: y + 30
-    slow: int = 1  # divides the number of posteriors
+    slow: bool = False  # it then gets half the samples, and fewer posteriors
 
 
 def curve(formula, truth, **domains):
@@ -73,19 +73,19 @@ SETTINGS = {
     ),
     "var_weights": NORMAL._replace(var_weights="w"),
     "Gamma, var_weights": Setting(
-        LINE | {"shape": 2.0}, sr.Gamma(), var_weights="w", wild=lambda y: 50 * y + 50, slow=3
+        LINE | {"shape": 2.0}, sr.Gamma(), var_weights="w", wild=lambda y: 50 * y + 50, slow=True
     ),
     "NegativeBinomial": Setting(
         {"Intercept": 2.0, "x": 0.5, "size": 2.0},
         sr.NegativeBinomial(),
         wild=lambda y: y + 500,
-        slow=3,
+        slow=True,
     ),
     "BetaBinomial": Setting(
         {"Intercept": -1.5, "x": 0.3, "rho": 0.1},
         sr.BetaBinomial(40),
         wild=lambda y: 0 * y + 40,
-        slow=3,
+        slow=True,
     ),
     "Weibull": Setting(LINE | {"shape": 2.0}, sr.Weibull(), wild=lambda y: 50 * y + 50),
     "GEV": Setting(
@@ -98,7 +98,7 @@ SETTINGS = {
     "Bregman": NORMAL._replace(score=sr.Bregman(lambda p: p * sp.log(p + sp.Rational(1, 50)))),
     "PseudoSpherical(1.25)": NORMAL._replace(score=sr.PseudoSpherical(1.25)),
     "CRPS": NORMAL._replace(score=sr.CRPS()),
-    "CRPS, Gumbel": NORMAL._replace(model=sr.Gumbel(), score=sr.CRPS(), slow=3),
+    "CRPS, Gumbel": NORMAL._replace(model=sr.Gumbel(), score=sr.CRPS(), slow=True),
     "unnormalised, Tsallis": NORMAL._replace(model=QUARTIC, score=sr.Tsallis()),
 }
 
@@ -135,7 +135,7 @@ def whole_fit(setting, table, truth, new, rng):
 def study(label, rng):
     setting, clean, spoiled, plain, whole = SETTINGS[label], [], [], [], []
     model, default = setting.model, setting.score is None
-    for _ in range(DESIGNS):
+    for _ in range(DESIGNS // (1 + setting.slow)):
         table, extras = covariates(label, rng), {"var_weights": setting.var_weights}
         read = read_regression(
             model, setting.formula, table, setting.params, extras, {}, observed=False
@@ -150,7 +150,7 @@ def study(label, rng):
             estimate(wild.take(slice(BLOCK // 4)).scored_by(sr.LogScore()), rivals=False).named
         )
         y = objective.x * (1.0 if objective.main.spread is None else objective.main.spread)
-        for i in range(WHOLE_FITS // setting.slow):
+        for i in range(WHOLE_FITS - 5 * setting.slow):
             whole.append(whole_fit(setting, table.assign(y=y[i]), truth, y[-i - 1], rng))
     (named, passed, raised), (moved, survived, _) = (
         map(np.concatenate, zip(*each, strict=True)) for each in (clean, spoiled)

@@ -51,6 +51,11 @@ class Calibration:
         C = self.C @ np.linalg.solve(basis, (self.spread / spread)[:, None] * basis)
         return replace(self, C=C, spread=spread, shift=shift)
 
+    def tempered(self, factor: float) -> Calibration:
+        """Multiply the weight by ``factor``, and keep the width of all but the first predictor."""
+        undone = np.where(self.objective.owners == 0, 1.0, factor**-0.5)
+        return replace(self, weight=self.weight * factor, C=self.C * undone)
+
     def moved(self, theta: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         """Apply ``matrix`` to each row's distance from the kernel's mode, in its coordinates."""
         centre = self.coordinates.to_line(self.estimate)
@@ -86,7 +91,7 @@ def calibrate(fitted: Estimate, name: str, root: str, coordinates: Any) -> Calib
     C = np.eye(len(estimate))
     if name not in ("magnitude", "none"):
         # The other roots depend on the basis, so they are taken in the user's.
-        basis = C if root == "principal" else objective.basis
+        basis = C.copy() if root == "principal" else objective.basis
         inverse_basis = np.linalg.inv(basis)
         change = chart.slope(chart.to_line(estimate))[:, None] * inverse_basis
         K, G = (change.T @ matrix[0] @ change for matrix in (weight * sandwich.K, sandwich.G))
@@ -96,7 +101,15 @@ def calibrate(fitted: Estimate, name: str, root: str, coordinates: Any) -> Calib
                 "no weight has a covariate a million times the others'. If such values are codes "
                 "for missing ones, replace them with NaN."
             )
-        C = inverse_basis @ matrix_root(K, G, root) @ basis
+        if objective.curve and name != "curvature":
+            # A linear map would carry the draws off a curved ridge, so the weight does its work.
+            p, (A, V) = objective.p, inverse(np.stack([K, G]))
+            factor = 1 / np.mean(np.diag(V)[:p] / np.diag(A)[:p])
+            weight, rest = weight * factor, np.linalg.inv([A[p:, p:] / factor, V[p:, p:]])
+            C[p:, p:] = matrix_root(rest[0], rest[1], root)
+        else:
+            C = matrix_root(K, G, root)
+        C = inverse_basis @ C @ basis
     least = float(fitted.solution.total[0])
     spread, shift = np.ones(len(C)), np.zeros(len(C))
     return Calibration(name, objective, estimate, least, chart, C, weight, spread, shift)

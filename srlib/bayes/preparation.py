@@ -17,6 +17,7 @@ from srlib.bayes.spread import (
     as_wide_as_t,
     carried,
     carried_box,
+    excess_of_curve,
     like_intervals,
     matched,
     widened,
@@ -28,6 +29,8 @@ from srlib.engine.record import Estimate
 from srlib.errors import fixed_stream
 from srlib.priors.prior import Prior, build_prior
 from srlib.reading.parameters import read_bounds
+
+_TEMPERINGS = 6
 
 
 def prepare(
@@ -63,7 +66,17 @@ def prepare(
         return settled(kernel, density, bounds)
     # Tuning under the user's own prior or bounds would undo what they say.
     own = isinstance(prior, str) and prior == "reference"
-    target, pilot = settled(kernel, density if own else build_prior(fitted, "reference"), None)
+    reference = density if own else build_prior(fitted, "reference")
+    target, pilot = settled(kernel, reference, None)
+    # A curve cannot be stretched to the right width, so its weight is moved, a step at a time.
+    for _ in range(_TEMPERINGS if objective.curve and fitted.moderation else 0):
+        if (
+            abs(np.log(excess := excess_of_curve(fitted, weigh(target, pilot, fixed_stream()))))
+            < 0.05
+        ):
+            break
+        kernel = kernel.tempered(np.clip(excess, 0.8, 1.4))
+        target, pilot = settled(kernel, reference, None)
     if calibration == "bootstrap":
         kernel = matched(kernel, weigh(target, pilot, rng), covering_limits(fitted, rng))
     else:  # a default posterior must not vary with the user's seed

@@ -11,11 +11,11 @@ from srlib.bayes.bootstrap import TAILS, Goal
 from srlib.bayes.calibration import Calibration
 from srlib.bayes.importance import Weighted
 from srlib.bayes.poles import LOGIT_LIMIT
+from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import t_over_normal
 from srlib.errors import fixed_stream
 from srlib.inference.intervals import limits
-from srlib.models.domains import Chart
 from srlib.priors.prior import Factor, Prior
 
 _LEAST_SPREAD = 0.85
@@ -148,8 +148,6 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
         errors = np.sqrt(np.diag(rows @ fitted.joint.V[0] @ rows.T))
         errors *= _scale_widening(fitted) if place.stop == objective.p else 1.0
         goal.spread[place] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
-    if objective.curve:  # its posterior may bend, and is then wide along every straight axis
-        goal.spread[: objective.p] = _as_long_as_intervals(fitted, draws)
     fits, chart, left = fitted, objective.chart, np.arange(k) >= objective.q
     expands = not (fits.counts or objective.without_expansions)
     quick = left & ~fits.located & fits.regular & expands & (objective.q**2 <= objective.n)
@@ -163,19 +161,14 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
     return matched(kernel, draws, goal, least=0.0)
 
 
-def _as_long_as_intervals(fitted: Estimate, draws: Weighted) -> float:
-    """The mean factor by which a curve's confidence intervals are longer than the posterior's."""
-    chart, which = (
-        Chart(fitted.objective.chart.domains[: fitted.objective.p]),
-        np.arange(fitted.objective.p),
-    )
-    ends = (
-        limits(fitted, which, 2 * TAILS[0], "auto", fixed_stream())[0],
-        draws.interval(2 * TAILS[0])[which],
-    )
-    wanted, found = (np.diff(chart.to_line(each.T), axis=0) for each in ends)
-    ratios = np.log(wanted / found)
-    return float(np.exp(np.nan_to_num(np.median(ratios[np.isfinite(ratios)]))))
+@np.errstate(all="ignore")
+def excess_of_curve(fitted: Estimate, draws: Weighted) -> float:
+    """How many times wider the posterior's band for a curve is than its confidence band."""
+    objective = thinned(fitted.objective, 100)
+    band = Weighted(objective.predictor(draws.values), draws.weights).interval(2 * TAILS[0])
+    variance = objective.jacobian(fitted.theta).matrix_at_rows(fitted.joint.V)[0, 0, 0]
+    wanted = 2 * ndtri(TAILS[1]) * np.sqrt(variance) * _scale_widening(fitted)
+    return float(np.nanmedian(np.diff(band)[:, 0] / wanted))
 
 
 def as_wide_as_t(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:

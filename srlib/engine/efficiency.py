@@ -70,6 +70,8 @@ def tuned(objective: Objective, theta: np.ndarray) -> Objective:
 def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The gamma - 1 of efficiency 0.95 at each row of ``theta``, and at most the normal's."""
     alpha = np.full(len(theta), NORMAL_ALPHA)
+    if objective.loss.may_vanish:  # near a moving end the likelihood's information can be infinite
+        return alpha
     best = _variance_at_gamma_one(objective, theta)
     excess = _excess(objective, theta, best, 0.95)
     if (usable := np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))).size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from srlib.engine import high_breakdown, starts
+from srlib.engine import high_breakdown, moments, starts
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
@@ -136,7 +136,17 @@ def _drift(result: Estimate, labels: pd.Index) -> str:
                 f"{rows_named(labels[rows].unique())}. They are too few, or too alike, to give it "
                 f"a value of their own. Drop terms from the formula for {name!r}, or merge levels."
             )
+    if (np.diag(moments.expected(objective, result.start).K[0]) < 0).all():
+        return (
+            f"{objective.score} is greatest at the truth, so it is not a proper score. Scores are "
+            "losses here: change its sign."
+        )
     lost = chart.bounded & ~(np.abs(end - start) < 15)
+    if objective.loss.cornered and not lost.any():
+        return (
+            "No regular minimum was found. The log density has a corner, on which the search can "
+            "stall. Round it: for example, write sqrt(u**2 + c**2) for Abs(u)."
+        )
     if not lost.any() and np.isfinite(start).all():
         return (
             f"No regular minimum was found: the score is flat or keeps falling in some direction "
@@ -157,8 +167,9 @@ def _drift(result: Estimate, labels: pd.Index) -> str:
     ):
         cure = (
             "A robust score does this when it can fit some rows exactly, as when there are few for "
-            "each coefficient. Use a larger gamma, as in Brier(), or LogScore(), or hold that "
-            "parameter with fixed=."
+            "each coefficient, or many are copies. Use a larger gamma, as in Brier(), or "
+            "LogScore(), or hold that parameter with fixed=. Weights that are precisions belong in "
+            "var_weights."
         )
     names = listing(np.array(objective.names)[lost]) or "a parameter"
     return (

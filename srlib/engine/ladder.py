@@ -63,7 +63,8 @@ class Ladder:
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
             bottom = np.minimum(bottom, most)
-        if objective.model.support.discrete:  # the sums over counts are laid out for gamma up to 2
+        # The sums over counts are laid out for gamma up to 2, past which a free shape finds spikes.
+        if objective.model.support.discrete or objective.shapes:
             most = np.minimum(most, 1)
         top = np.clip((_LINKED_SPAN if objective.model.links else _SPAN) * first, bottom, most)
         weights = None
@@ -165,7 +166,7 @@ def flexibility(objective: Objective) -> float:
     model, count = objective.model, max(objective.q, 1)
     if model.dim or model.support.discrete or len(objective.variables) < 2:
         return count
-    return count * (_LINKED if model.links else 1) + _SHAPE * (len(objective.variables) - 2)
+    return count * (_LINKED if model.links else 1) + _SHAPE * objective.shapes
 
 
 def largest_alpha(objective: Objective) -> np.ndarray:

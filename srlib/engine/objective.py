@@ -139,6 +139,12 @@ class Objective:
         return self.variables[bool(self.predictors) :]
 
     @property
+    def shapes(self) -> int:
+        """How many `variables` a continuous scalar model has beyond a location and a scale."""
+        scalar = not (self.model.dim or self.model.support.discrete)
+        return max(len(self.variables) - 2, 0) * scalar
+
+    @property
     def located(self) -> bool:
         """Whether this is a regression whose first predictor only shifts each row."""
         return self.driven[:1] == (self.model.location,)

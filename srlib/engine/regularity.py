@@ -13,7 +13,7 @@ from srlib.engine.objective import Objective
 from srlib.errors import InferenceError, listing
 from srlib.models.integrals import Evaluator
 from srlib.models.interpolation import flatten
-from srlib.models.model import Values
+from srlib.models.model import Model, Values
 from srlib.scores.bregman import LogScore
 
 
@@ -27,6 +27,13 @@ def check_defined(objective: Objective, theta: np.ndarray) -> None:
     mass = np.exp(np.ravel(log_mass))
     if objective.family.normalised and not (close := np.abs(mass - 1) < 1e-3).all():
         _refuse_mass(objective, mass[~close][0], ~np.isfinite(model.logpdf(nodes, values)).any())
+    integrated = model.normalised and not objective.family.normalised
+    if integrated and _is_endless(model, weights):
+        raise InferenceError(
+            f"The density of {model.name} has no finite integral over {model.support} at these "
+            "parameters, so it has no constant. Check its formula and the domains of its "
+            "parameters. If its rows are censored, srlib cannot fit them."
+        )
 
     def mean(rows: np.ndarray) -> np.ndarray:
         return (weights * rows).sum(axis=1)
@@ -42,13 +49,21 @@ def check_defined(objective: Objective, theta: np.ndarray) -> None:
         if model.normalised and (jumps := ~(bias(s) < 0.05)).any():
             raise InferenceError(_why_irregular(objective, jumps, _JUMP))
         tolerance = 0.01
-    if loss.cornered and (kinks := _kinks(objective, values)).any():
-        is_real = _kinks(objective.scored_by(LogScore()), values).any()
-        raise InferenceError(_why_irregular(objective, kinks, _KINK if is_real else _BEND))
+    if loss.cornered and (kinks := _kinks(objective.scored_by(LogScore()), values)).any():
+        raise InferenceError(_why_irregular(objective, kinks, _KINK))
+    local = loss.cornered and loss.terms[0].log_weight == 0  # it may differentiate in x as well
+    if local and (kinks := _kinks(objective, values)).any():
+        raise InferenceError(_why_irregular(objective, kinks, _BEND))
     if (bias(g) > (0.05 if model.dim else tolerance)).any():
         raise InferenceError(f"{pair} gives biased estimates: {_why_biased(objective)}")
     tails = [mean(np.where(weights < OUTERMOST, d**2, 0)).sum() / mean(d**2).sum() for d in g]
-    if not (np.array(tails) < 1e-3).all():
+    if loss.may_vanish and not (np.array(tails) < 0.05).all():
+        raise InferenceError(
+            f"At these parameters, {model.name} has an end so steep that the score's gradient has "
+            "infinite variance, as a GEV has once xi is below about -1/2. Hold that shape with "
+            "fixed=, or give Tsallis a larger gamma."
+        )
+    if not (loss.may_vanish or (np.array(tails) < 1e-3).all()):
         raise InferenceError(
             f"{pair} is undefined at these parameters: the score's gradient is zero or has "
             "infinite variance. Use another score, a smaller gamma or Hyvarinen()'s default weight."
@@ -68,6 +83,12 @@ _KINK = (
     "The log density has a kink that moves with {names}, so it has no second derivative there. "
     "Round the corner: for example, write sqrt(u**2 + c**2) for Abs(u). Or hold it with fixed=."
 )
+
+
+def _is_endless(model: Model, weights: np.ndarray) -> bool:
+    """Whether an infinite end of the support still has mass at the last node of a rule."""
+    ends = np.isinf([model.support.low, model.support.high]) & (not model.support.period)
+    return not (weights[:, [0, -1]][:, ends] < 1e-6).all()
 
 
 def _kinks(objective: Objective, values: Values) -> np.ndarray:
@@ -103,9 +124,9 @@ def _refuse_mass(objective: Objective, mass: float, nowhere: bool) -> None:
         )
     raise InferenceError(
         f"The density of {model.name} integrates to {mass:.4g} over {model.support}, not to 1. "
-        "srlib needs a density for every row, so it cannot fit censored observations, or a point "
-        "mass among continuous values. If the model has neither, correct its constant or its "
-        "support, or declare it with normalised=False."
+        "If its constant is missing or its support is wrong, correct that, or declare it with "
+        "normalised=False. Neither is a cure for censored observations, or for a point mass among "
+        "continuous values: srlib cannot fit those."
     )
 
 

@@ -192,7 +192,8 @@ def _best_shaped(objective: Objective, refined: np.ndarray, rough: np.ndarray) -
     The central rows alone are best suited by a density that ends where they do.
     """
     free = np.eye(rough.shape[1])[None, :, objective.p :].repeat(len(rough), axis=0)
-    likely = minimise(objective.scored_by(LogScore()), rough, free)
+    by_likelihood = objective.scored_by(LogScore())
+    likely = minimise(by_likelihood, _complete(by_likelihood, rough[:, : objective.p]), free)
     options = np.stack([refined, rough, np.where(likely.found[:, None], likely.theta, rough)])
     totals = [objective.scored_by(_JUDGE).total(each) for each in options]
     return options[np.nan_to_num(totals, nan=np.inf).argmin(axis=0), np.arange(len(rough))]

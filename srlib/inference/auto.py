@@ -47,8 +47,9 @@ def first_choice(null: Null) -> np.ndarray:
     if fits.counts and len(objective.variables) == 1:
         choice[:] = "adjusted"
     # Estimating k parameters inflates every pivot's variance by about this much. A t quantile
-    # allows for that already.
-    room = TOLERANCE - (k + 3) / objective.n * ~fits.located[null.which[:, 0]]
+    # allows for that already, unless a shape is free.
+    exact = fits.located & (not objective.shapes)
+    room = TOLERANCE - (k + 3) / objective.n * ~exact[null.which[:, 0]]
     if (which := np.flatnonzero(room > 0)).size:
         wald, adjusted = _leading_errors(null.take(which))
         # Wald's leading terms can cancel by chance, while the next, from an edge, is still large.

@@ -63,7 +63,7 @@ def _refine(height: Curves, which: np.ndarray, t: np.ndarray, f: np.ndarray) -> 
         guess = np.where(inside, guess, (low + high) / 2)
         # The error of an interpolated point is about the product of the last three heights.
         done = inside & (np.abs(f[2]) < 1e-4) & ((np.abs(f.prod(axis=0)) < 1e-7) | (round_ > 6))
-        narrow = high - low < 1e-10
+        narrow = high - low < 1e-4  # standard errors; only a curve that jumps comes to this
         result[active] = np.where(done | (narrow & np.isfinite(above)), guess, np.nan)
         going = ~(done | narrow)
         active, low, high, above, guess = (a[going] for a in (active, low, high, above, guess))

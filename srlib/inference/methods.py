@@ -34,6 +34,8 @@ _CHECKPOINTS = (3.0, 6.0)  # standard errors from the estimate
 def check_method(method: str, objective: Objective, information: str) -> None:
     """Refuse a method that this score or this kind of information does not allow."""
     check_choice("method", method, METHODS)
+    if method in ("modified", "skew", "rstar"):
+        objective.require_expansions(f"method={method!r}")
     if method == "rstar" and objective.score not in (LogScore(), Tsallis(1)):
         raise InferenceError('r* belongs to the likelihood. Use LogScore(), or method="skew".')
     if method in NEED_MODEL and information not in (*MODELLED, "auto"):

@@ -21,6 +21,8 @@ from srlib.models.interpolation import at_each
 from srlib.models.model import Values
 from srlib.scores.terms import GAMMA
 
+_SHAPE_ROWS = 4  # by simulation, for the GEV
+
 
 def to_normal(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
     """Put a t statistic on the normal scale."""
@@ -98,8 +100,14 @@ def adjusted_root(null: Null) -> np.ndarray:
 
 
 def restored_share(fits: Estimate) -> np.ndarray:
-    """The share (batch,) of a scale's degrees of freedom that moderation restores."""
-    return lost_share(fits.objective) * bool(fits.moderation and fits.objective.nuisance)
+    """The share (batch,) by which a moderated ratio is shrunk for the parameters beside it.
+
+    For the coefficients that is p / n, as in a t test. A free shape costs more rows than one.
+    """
+    objective = fits.objective
+    shapes = _SHAPE_ROWS * min(objective.shapes, 2) / (objective.count + _SHAPE_ROWS)
+    share = 1 - (1 - lost_share(objective)) * np.maximum(1 - shapes, 0.25)
+    return share * bool(fits.moderation and objective.nuisance)
 
 
 def wald_share(null: Null) -> np.ndarray:

@@ -16,7 +16,6 @@ _WIDEST = 128  # nulls whose quadrature nodes fit in the cache together
 
 def rstar(null: Null) -> np.ndarray:
     """r* = r + log(u / r) / r."""
-    null.fits.objective.require_expansions("r*")
     fits, correction = null.fits, _correction(null)
     errors = pick(fits.errors, null.which)
     if (near := np.flatnonzero(np.abs(null.gap) < _NEAR * errors)).size:

@@ -56,8 +56,14 @@ def godambe(objective: Objective, anchor: np.ndarray) -> list[Piece]:
 
 
 def reference(objective: Objective, anchor: np.ndarray, names: Sequence[str]) -> list[Piece]:
-    """√det of each block of G that holds one of ``names``: the coefficients, and each other one."""
-    wanted = {j for j in varying(objective) if objective.names[j] in names}
+    """√det of each block of G that holds one of ``names``: the coefficients, and each other one.
+
+    Two kinds of parameter are left flat. The coefficients of a later predictor are so under the
+    likelihood of a scale. And where a support moves, G is infinite over part of a real one's range.
+    """
+    flat = (objective.owners > 0) & (objective.owners < len(objective.predictors))
+    flat |= objective.loss.may_vanish & ~objective.chart.bounded
+    wanted = {j for j in varying(objective) if objective.names[j] in names and not flat[j]}
     return [
         with_rest_at(objective, anchor, block, _half_log_godambe(objective, place))
         for place in objective.slices

@@ -258,7 +258,9 @@ class Fit:
         ----------
         prior
             ``"reference"`` is a product over the coefficients and each other parameter of √det of
-            that block of G. Under a score that levels off, such as Tsallis, it is tapered far from
+            that block of G. It is flat in the coefficients of a later formula, and in a real
+            parameter of a model whose support moves, such as the ``xi`` of `GEV`.
+            Under a score that levels off, such as Tsallis, it is tapered far from
             the estimate so as to be proper. Where it still leaves the posterior improper, the
             parameter at fault takes a proper prior. The summary states either change.
 
@@ -281,7 +283,9 @@ class Fit:
             or the moderated information, and at most 20,000 values times parameters.
 
             Under the moderated or the corrected information, ``"normalised"`` is tuned to the
-            confidence intervals, so that it covers in small samples too.
+            confidence intervals, so that it covers in small samples too. For the parameters of a
+            nonlinear mean it keeps C = I and sets w by their variances, so that the draws follow
+            the curve.
         root
             The solution for C: ``"principal"``, ``"cholesky"`` or ``"symmetric"``.
         coordinates

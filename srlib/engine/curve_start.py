@@ -21,7 +21,7 @@ from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import REAL, Chart, Domain
 
-_TRIALS = 150  # for each parameter that bends the curve
+_TRIALS = 300  # for each parameter that bends the curve
 _FINALISTS = 12
 _SAMPLES = 4  # simulated samples are alike, so a few can find the finalists for all
 

@@ -17,7 +17,6 @@ from srlib.engine import linalg
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
-from srlib.models.domains import Domain
 
 _FINALISTS = 6
 _REFINEMENTS = 5
@@ -65,49 +64,6 @@ def plane(design: Design, y: np.ndarray, step: np.ndarray | float = 0.0) -> Plan
         kept = np.abs(y - coefficients @ design.matrix.T) <= cut
         coefficients = refit(design, y, coefficients, kept * 1.0)
     return Plane(coefficients, np.maximum(scale, step / 2))
-
-
-def around_a_circle(design: Design, y: np.ndarray, circle: Domain) -> Plane:
-    """The `plane` of angles, each of which is first moved to its turn nearest some guess.
-
-    The guesses are three constant directions, and a plane that grows outwards from the central
-    rows, and so can follow a trend through several turns.
-    """
-    assert circle.period
-    (n, p), unit = design.matrix.shape, 2 * np.pi / circle.period
-
-    def mean_direction(angles: np.ndarray) -> np.ndarray:
-        return np.angle(np.exp(1j * unit * angles).sum(axis=1, keepdims=True)) / unit
-
-    order, count = np.argsort(design.leverage, kind="stable"), max(3 * p, n // 16)
-    centre = mean_direction(y[:, order[:count]])
-    grown = least_squares(design, centre * np.ones_like(y))
-    while count < n:
-        weights = 1.0 * np.isin(np.arange(n), order[:count])
-        for _ in range(2):
-            fitted = grown @ design.matrix.T
-            near = circle.wrap(y, fitted)
-            grown = refit(design, near, grown, weights * np.cos(unit * (near - fitted) / 2) ** 2)
-        count += count // 2
-    guesses = [mean_direction(y) + turn * circle.period for turn in (0, 1 / 3, -1 / 3)]
-    planes, fits = [], []
-    for guess in (*guesses, grown @ design.matrix.T):
-        first = plane(design, circle.wrap(y, guess)).coefficients
-        planes.append(plane(design, circle.wrap(y, first @ design.matrix.T)))
-        fits.append(np.cos(unit * (y - planes[-1].coefficients @ design.matrix.T)).sum(axis=1))
-    # A near tie goes to the first, which turns the least.
-    best = (np.array(fits) - 1e-6 * np.arange(len(fits))[:, None]).argmax(axis=0)
-    coefficients, scale = (
-        np.array(part)[best, np.arange(len(y))] for part in zip(*planes, strict=True)
-    )
-    return Plane(nearest_turns(design, coefficients, circle), scale)
-
-
-def nearest_turns(design: Design, coefficients: np.ndarray, circle: Domain) -> np.ndarray:
-    """Bring the intercept, and each level's own effect, within half a turn of zero."""
-    named, X = coefficients @ design.basis.T, design.columns()
-    whole = design.discrete & np.isclose(X, np.round(X)).all(axis=0)
-    return np.linalg.solve(design.basis, np.where(whole, circle.wrap(named), named).T).T
 
 
 def readmission(residual: np.ndarray, p: int, slopes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine import curve_start, high_breakdown, linked_start
+from srlib.engine.circular_start import circular_plane
 from srlib.engine.design import Design
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order, thinned
@@ -42,9 +43,7 @@ def robust(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
     design = objective.design
     assert design
     if objective.model.support.period and objective.located:
-        plane = high_breakdown.around_a_circle(
-            design, less_offset(objective, y), objective.model.support
-        )
+        plane = circular_plane(design, less_offset(objective, y), objective.model.support)
     else:
         step = 0.0 if rows else rounding_step(objective)
         plane = high_breakdown.plane(design, less_offset(objective, y), step)

@@ -41,13 +41,18 @@ def rows_named(labels: Any) -> str:
 
 
 def check_choice(what: str, value: Any, choices: Collection[str]) -> str:
-    """Return ``value`` if it is one of ``choices``; otherwise suggest the nearest."""
+    """Return ``value`` if it is one of ``choices``."""
     if isinstance(value, str) and value in choices:
         return value
+    raise not_among(what, value, choices)
+
+
+def not_among(what: str, value: Any, choices: Collection[str]) -> InferenceError:
+    """The error for a ``value`` that is none of ``choices``, which suggests the nearest."""
     folded = {str(choice).casefold(): str(choice) for choice in choices}
     near = difflib.get_close_matches(str(value).casefold(), folded, n=1)
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
-    raise InferenceError(f"{what} must be one of {listing(choices, 20)}, not {value!r}.{hint}")
+    return InferenceError(f"{what} must be one of {listing(choices, 20)}, not {value!r}.{hint}")
 
 
 def check_names(what: str, given: Any, names: Collection[str]) -> dict[str, Any]:

@@ -83,6 +83,17 @@ def test_results_do_not_depend_on_the_workers():
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
 
 
+def test_a_worker_fits_counts_with_their_free_dispersion():
+    def study(n_jobs):
+        return sr.coverage(
+            sr.Poisson(), {"mean": 5}, interest="mean", n=30, scores=[None], methods=["wald"],
+            contamination=(1, stats.nbinom(1, 1 / 6)), length=True, replications=20, rng=0,
+            n_jobs=n_jobs,
+        )  # fmt: skip
+
+    pd.testing.assert_frame_equal(study(2), study(1))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

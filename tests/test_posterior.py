@@ -10,7 +10,7 @@ from scipy import signal, stats
 
 import srlib as sr
 from srlib.bayes import sampler
-from srlib.bayes.diagnostics import diagnose
+from srlib.bayes.diagnostics import diagnose, tail_size
 from srlib.bayes.proposal import Mixture, StudentT
 from srlib.bayes.tuning import Proposal
 from tests.checks import standard_errors_off
@@ -158,6 +158,30 @@ def test_the_same_seed_gives_the_same_draws_and_the_size_asked_for():
     assert not first.draws.iloc[:9].equals(SALINITY.posterior(rng=8, ess=6000).draws.iloc[:9])
     assert (first.ess >= 6000).all()
     assert (first.rhat <= 1.01).all()
+
+
+def test_emcee_scores_every_point_and_the_acceptance_counts_them_all(monkeypatch):
+    scored, samplers, compute = [], set(), sampler.emcee.EnsembleSampler.compute_log_prob
+
+    def counting(self, points):
+        scored.append(len(points))
+        samplers.add(self)
+        return compute(self, points)
+
+    monkeypatch.setattr(sampler.emcee.EnsembleSampler, "compute_log_prob", counting)
+    post, (used,) = SALINITY.posterior(rng=1), samplers
+    assert type(used) is sampler.emcee.EnsembleSampler
+    # A few points are left over in the last pool.
+    assert post.acceptance == pytest.approx(used.backend.accepted.sum() / sum(scored), rel=0.1)
+
+
+def test_the_tail_size_sees_what_the_bulk_misses():
+    rng = np.random.default_rng(0)
+    independent = rng.normal(size=(1, 40, 1000))
+    assert tail_size(independent) == pytest.approx(40_000, rel=0.1)
+    # The spread wanders slowly, which leaves the draws uncorrelated and their extremes clustered.
+    spread = np.repeat(np.exp(rng.normal(size=(1, 40, 10))), 100, axis=2)
+    assert tail_size(independent * spread) < diagnose(independent * spread)[0] / 5
 
 
 def test_a_chain_that_cannot_mix_raises(monkeypatch):

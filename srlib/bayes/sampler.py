@@ -158,13 +158,9 @@ def _attempt(
 ) -> tuple[Chain, np.ndarray]:
     """One run with a frozen proposal, extended while that looks likely to be enough."""
     local, k = plan.thin > 1, starts.shape[1]
-
-    def log_density(v: np.ndarray) -> list[float]:
-        return np.fmax(target(v), -np.inf).tolist()  # emcee loops over these, and refuses NaN
-
     independent = IndependenceMove(plan.proposal, k)
     moves = [independent, emcee.moves.DEMove()] if local else [independent]
-    sampler = emcee.EnsembleSampler(plan.walkers, k, log_density, moves=moves, vectorize=True)
+    sampler = emcee.EnsembleSampler(plan.walkers, k, target, moves=moves, vectorize=True)
     # emcee ignores any other kind of seed, and silently uses NumPy's global state instead.
     state = emcee.State(starts, random_state=np.random.MT19937(rng.integers(2**63)).state)
     # The walkers start as importance draws from the target, so a short burn-in is enough.

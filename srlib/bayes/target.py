@@ -132,4 +132,4 @@ class Target:
     def __call__(self, v: np.ndarray) -> np.ndarray:
         """The log density of the sampler's variables (batch, k), up to a constant."""
         point, log_jacobian = self.frame.to_point(v)
-        return self.at_point(point) + log_jacobian
+        return np.fmax(self.at_point(point) + log_jacobian, -np.inf)  # never NaN

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from srlib.engine import moments
 from srlib.engine.objective import Objective, Totals
-from srlib.models.counts import Poisson, is_binomial
+from srlib.models.counts import is_binomial, is_poisson
 from srlib.models.dispersed import Dispersed, beta_binomial, negative_binomial
 from srlib.models.model import Model, Values
 
@@ -22,7 +22,7 @@ _NOMINAL = 0.06  # a dispersion within this many standard errors of 1 is the bar
 
 def wider_family(objective: Objective) -> Dispersed | None:
     """The family within which these counts are fitted, if their spread can be wrong."""
-    if objective.family in (Poisson(), negative_binomial().family):
+    if is_poisson(objective.family) or objective.family is negative_binomial().family:
         return negative_binomial()
     binomial = is_binomial(objective.family) or objective.family is beta_binomial().family
     return beta_binomial() if binomial and objective.known["trials"].max() > 1 else None

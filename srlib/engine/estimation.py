@@ -44,6 +44,7 @@ def fit_one(
     objective, solution = result.objective, result.solution
     for found in (solution, result.rival):
         found.theta[:] = objective.chart.wrap(found.theta)
+    failures.check_curve(result, labels)
     if result.regular[0]:
         check_defined(objective, solution.theta)
     elif np.isfinite(objective.chart.to_line(result.start)).all():

@@ -107,12 +107,6 @@ def _overflow(result: Estimate, labels: pd.Index) -> str | None:
     if not 0 < wild.sum() < len(wild):
         return None
     objective = result.objective
-    if objective.curve and not np.isfinite(objective.predictor(result.start)).all():
-        return (
-            "At the start, the formula is undefined, or outside the range of "
-            f"{objective.driven[0]!r}, in {rows_named(labels[wild])}. Check it and the domains in "
-            "params, or give another start=."
-        )
     if objective.loss.may_vanish:
         return (
             f"At the start, {rows_named(labels[wild])} would be outside the model's support. Give "
@@ -189,6 +183,19 @@ def check_groups(groups: np.ndarray, information: str) -> None:
         raise InferenceError(
             "Every row is in one group, and a variance between groups needs several. Check the "
             "labels, or leave groups out."
+        )
+
+
+def check_curve(result: Estimate, labels: pd.Index | None) -> None:
+    """Refuse a curve that has no value in some rows, lest they be taken for outliers."""
+    objective = result.objective
+    theta = result.theta if result.solution.found[0] else result.start
+    if objective.curve and (undefined := ~np.isfinite(objective.predictor(theta)[0])).any():
+        labels = pd.RangeIndex(objective.n) if labels is None else labels
+        raise InferenceError(
+            f"The formula is undefined, or outside the range of {objective.driven[0]!r}, in "
+            f"{rows_named(labels[undefined].unique())}. Check it and the domains in params, give "
+            "another start=, or drop those rows."
         )
 
 

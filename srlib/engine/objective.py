@@ -7,7 +7,7 @@ then the model's other free parameters. A regression is the chain rule on the mo
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -60,6 +60,10 @@ class Objective:
     gamma: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     known: dict[str, np.ndarray] = field(default_factory=dict)
     weights: np.ndarray | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Other processes compile for themselves."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @property
     def n(self) -> int:

@@ -135,7 +135,7 @@ def _why_irregular(objective: Objective, at_fault: np.ndarray, message: str) -> 
 
 
 def _why_biased(objective: Objective) -> str:
-    if any(term.log_weight != 0 for term in objective.loss.terms):
+    if "Hyvarinen" not in str(objective.score):
         return (
             "its gradient does not have mean zero under the model, so it is not a proper score. "
             "Check its formula, and any integral that it needs."

@@ -114,6 +114,8 @@ def minimise(
     # An exact fit leaves a false minimum whose width is the rounding error of the data.
     rounding = last.curvature * (1e-13 * _magnitude(objective, last.point)) ** 2
     regular = settled & (rounding <= last.size).all(axis=0)
+    if directions is None:  # so does rounding on the level approach to the end of a range
+        regular &= (last.curvature[chart.bounded] > 1e-13 * last.size).all(axis=0)
     point = np.ascontiguousarray(np.where(settled, last.point + last.step, last.point).T)
     total = np.where(settled, last.value - last.fall / 2, last.value)
     status = np.where(regular, Status.REGULAR, Status.FAILED)

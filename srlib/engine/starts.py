@@ -19,7 +19,7 @@ from srlib.scores.bregman import LogScore, Tsallis
 
 _TRIED = 8
 _JUDGE = Tsallis(1.75)
-_LEAST_GAIN = 0.02  # in log density
+_LEAST_GAIN, _FAR_FALL = 0.02, 25.0  # in log density
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
 
@@ -186,16 +186,22 @@ def _search(objective: Objective, theta: np.ndarray, x: np.ndarray, guess: Value
 
 
 def _best_shaped(objective: Objective, refined: np.ndarray, rough: np.ndarray) -> np.ndarray:
-    """Let a proper, robust score choose between two searches and the likelihood's answer.
+    """Let a proper, robust score choose between two searches and two answers of the likelihood.
 
-    The central rows alone are best suited by a density that ends where they do.
+    The central rows alone are best suited by a density that ends where they do. The likelihood is
+    tried on all the rows, and on those that are not far from the search's density.
     """
     free = np.eye(rough.shape[1])[None, :, objective.p :].repeat(len(rough), axis=0)
-    by_likelihood = objective.scored_by(LogScore())
-    likely = minimise(by_likelihood, _complete(by_likelihood, rough[:, : objective.p]), free)
-    options = np.stack([refined, rough, np.where(likely.found[:, None], likely.theta, rough)])
+    plain, chart = objective.scored_by(LogScore()), objective.chart
+    first, options = _complete(plain, rough[:, : objective.p]), [refined, rough]
+    near = replace(plain, weights=1.0 * (objective.falls(refined) < _FAR_FALL))
+    for found in (minimise(plain, first, free), minimise(near, refined, free)):
+        travel = np.abs(chart.to_line(found.theta) - chart.to_line(rough))[:, chart.bounded]
+        inside = found.found & (travel < 15).all(axis=1)  # or it has run to the end of a range
+        options.append(np.where(inside[:, None], found.theta, rough))
     totals = [objective.scored_by(_JUDGE).total(each) for each in options]
-    return options[np.nan_to_num(totals, nan=np.inf).argmin(axis=0), np.arange(len(rough))]
+    best = np.nan_to_num(totals, nan=np.inf).argmin(axis=0)
+    return np.array(options)[best, np.arange(len(rough))]
 
 
 def _sweep(

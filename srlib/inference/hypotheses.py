@@ -13,6 +13,7 @@ from srlib.engine.moderation import Moderation
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_rng
 from srlib.inference import auto, bootstrap, pivots
+from srlib.inference.contrasts import in_terms_of
 from srlib.inference.methods import FALLBACKS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Null, pick
 from srlib.reading.parameters import read_values
@@ -56,7 +57,8 @@ class Test:
 
 @np.errstate(all="ignore")
 def run_test(fitted: Estimate, given: Any, method: str, rng: Seed) -> Test:
-    """Test that some parameters have the ``given`` values."""
+    """Test that some parameters, or contrasts of coefficients, have the ``given`` values."""
+    fitted = in_terms_of(fitted, list(given.keys()) if hasattr(given, "keys") else [])
     objective, generator = fitted.objective, check_rng(rng)
     check_for_fit(method, fitted, "tests")
     values = read_values("null", given, objective.domains, closed=method == "wald")

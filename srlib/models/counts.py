@@ -160,6 +160,11 @@ def _binomial(trials: Any) -> Model:
     )
 
 
+def is_poisson(model: Model) -> bool:
+    """Whether ``model`` was made by `Poisson`, in this process or another."""
+    return model.sample is _poisson_sample
+
+
 def is_binomial(model: Model) -> bool:
     """Whether ``model`` was made by `Binomial`."""
     return model.sample is _binomial_sample

@@ -229,6 +229,9 @@ class Fit:
     def test(self, null: Mapping[str, float], *, method: str = "auto", rng: Seed = 0) -> Test:
         """Test that the parameters named in ``null`` have those values, by a `conf_int` method.
 
+        A name may also be a contrast of the first formula's coefficients, as in ``{"x1 - x2": 0}``.
+        Within a contrast, a name with brackets or spaces goes in backticks.
+
         Examples
         --------
         >>> import srlib as sr

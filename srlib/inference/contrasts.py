@@ -1,0 +1,45 @@
+"""Linear constraints on coefficients, restated so that each is one parameter's value.
+
+A contrast then takes the path of a coefficient, and gets the same accuracy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import null_space
+
+from srlib.engine.record import Estimate
+from srlib.errors import InferenceError, listing, not_among
+
+
+def in_terms_of(fitted: Estimate, wanted: Sequence[str]) -> Estimate:
+    """The same fit, with each of ``wanted`` among its parameters: a name, or a contrast."""
+    objective, design = fitted.objective, fitted.objective.design
+    if not design or set(wanted) <= set(objective.names):
+        return fitted
+    texts = [text for text in wanted if text not in objective.names[objective.p :]]
+    rows = np.array([_contrast(text, design.names, objective.names) for text in texts])
+    if np.linalg.matrix_rank(rows) < len(rows):
+        raise InferenceError(f"One of {listing(texts)} follows from the others. Leave it out.")
+    names = (*texts, *(f"({j})" for j in range(len(rows), objective.p)))
+    rebased = replace(design, names=names, basis=np.r_[rows, null_space(rows).T] @ design.basis)
+    predictors = objective.predictors | {objective.driven[0]: rebased}
+    return replace(fitted, objective=replace(objective, predictors=predictors))
+
+
+def _contrast(text: str, coefficients: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    from formulaic.errors import FormulaicError
+    from formulaic.utils.constraints import LinearConstraints
+
+    if text in coefficients:
+        return 1.0 * (np.array(coefficients) == text)
+    try:
+        found = LinearConstraints.from_spec(str(text), list(coefficients))
+        if found.n_constraints == 1 and not found.constraint_values.any():
+            return found.constraint_matrix[0]
+    except (FormulaicError, KeyError, RuntimeError, SyntaxError, ValueError):
+        pass
+    raise not_among("A name in null (or a contrast, such as 'x1 - x2')", text, names)

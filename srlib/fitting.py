@@ -134,7 +134,8 @@ def regress(
         "treated")``, and call exp, log, log10, log1p, sqrt, expit, sin, cos, tan, tanh, arctan,
         abs, maximum and minimum. ``start`` is optional.
     offset
-        A column name, or one value for each row, to add to the linear predictor.
+        A column name, or one value for each row, to add to the linear predictor. A nonlinear mean
+        takes it on that scale too: under a log link, it is multiplied by exp(offset).
     groups, freq_weights, var_weights
         As in `fit`. Each may also name a column.
     score, fixed, information, start

@@ -188,7 +188,7 @@ class _Study:
 
     @property
     def value(self) -> float:
-        return float(self.objectives[0][0].basis[self.interest] @ self.truth[0])
+        return float(self.objectives[0][0].to_named(self.truth)[0, self.interest])
 
     @np.errstate(all="ignore")
     def run(self, size: int, rng: np.random.Generator) -> np.ndarray:

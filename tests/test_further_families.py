@@ -206,3 +206,13 @@ def score_of(formula):
 def test_a_bad_score_is_refused(make, reason):
     with pytest.raises(sr.InferenceError, match=reason):
         sr.fit(sr.Normal(), TIMES, score=make())
+
+
+@pytest.mark.parametrize(("xi", "centre"), [(0.1, "mean"), (0.7, "median")])
+def test_a_prediction_keeps_to_the_mean_or_to_the_median(xi, centre):
+    fit = sr.fit(sr.GEV(), stats.genextreme(-xi).rvs(100, random_state=2), **PLAIN)
+    law = stats.genextreme(-fit.params["xi"], fit.params["mu"], fit.params["sigma"])
+    assert fit.predict()["mean"].item() == pytest.approx(getattr(law, centre)(), abs=1e-3)
+    for row in (fit.predict().iloc[0], fit.posterior(rng=0).predict().iloc[0]):
+        assert row["mean_ci_lower"] < getattr(law, centre)() < row["mean_ci_upper"]
+        assert row["mean_se"] < 0.3

@@ -316,6 +316,8 @@ def test_coverage_takes_formulas():
         ("y ~ w * x", {"params": {"w": "real"}}, "both a column and in params"),
         ("y ~ a * bs(x)", {"params": {"a": "real"}}, "'bs' is not one of them"),
         ("y ~ a * (x > c)", {"params": {"a": "real", "c": "real"}}, "has no derivative"),
+        ("y ~ a * (g == 'a^b')", {"params": {"a": "real"}}, r"'a\^b'\) is False in every"),
+        ("y ~ a * (0 < x < 1)", {"params": {"a": "real"}}, "multiply them"),
         ("y ~ a * log(x)", {"params": {"a": "real"}}, "formula is undefined"),
         ("y ~ x", {"freq_weights": "w"}, "For a known precision use var_weights"),
         ("y ~ x", {"freq_weights": np.full(60, 10**7)}, "adds up to 600,000,000 rows"),
@@ -326,6 +328,15 @@ def test_coverage_takes_formulas():
 def test_refusals(formula, options, reason):
     with pytest.raises(sr.InferenceError, match=reason):
         sr.regress(formula, table(), **options)
+
+
+def test_a_curve_names_the_faults_of_a_table():
+    data, formula = sr.datasets.puromycin(), f"{SATURATION} + d * (state == 'treated')"
+    misspelt = data.assign(state=data.state.mask(data.index == 1, "Treated "))
+    unsplit = pd.DataFrame({"conc;rate;state": ["0.02;76;treated"]})
+    for rows, reason in [(misspelt, "differ only by spaces, case"), (unsplit, "sep=';'")]:
+        with pytest.raises(sr.InferenceError, match=reason):
+            sr.regress(formula, rows, params=KINETIC | {"d": "real"})
 
 
 def test_a_curve_refuses_the_expansions():
@@ -350,3 +361,21 @@ def test_a_contrast_is_tested_as_it_would_be_as_a_coefficient(response, model):
     for null, reason in [({"x * x": 0}, "contrast"), ({"x": 0, "2 * x": 0}, "follows from")]:
         with pytest.raises(sr.InferenceError, match=reason):
             first.test(null)
+
+
+def test_an_intercept_of_angles_is_the_same_on_every_turn():
+    y = np.random.default_rng(0).vonmises(np.pi + np.repeat([-0.1, 0.1], 30), 8)
+    data = {"y": y, "side": np.repeat(["a", "b"], 30)}
+    levels, plain = (sr.regress(f, data, model=sr.VonMises()) for f in ("y ~ 0 + side", "y ~ side"))
+    assert levels.params.iloc[0] > 2 > -2 > levels.params.iloc[1]
+    difference = levels.test({"`side[b]` - `side[a]`": 0}), plain.test({"side[T.b]": 0})
+    assert difference[0].pvalue == pytest.approx(difference[1].pvalue, rel=1e-3)
+    turns = (3.0, 3.0 - 2 * np.pi)
+    assert_allclose(*(plain.test({"Intercept": value}).pvalue for value in turns))
+    for options in (
+        lambda value: {"prior": {"Intercept": stats.norm(value, 0.1)}},
+        lambda value: {"bounds": {"Intercept": (value - 0.1, value + 0.2)}},
+    ):
+        one, other = (plain.posterior(**options(value), rng=0).interval() for value in turns)
+        assert (one - other).abs().div(plain.bse, axis=0).max(axis=None) < 0.3
+    assert plain.predict({"side": ["a", "b"]})["mean"].abs().max() <= np.pi

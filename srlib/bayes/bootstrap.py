@@ -67,7 +67,9 @@ def covering_limits(fitted: Estimate, rng: np.random.Generator) -> Goal:
     # A lone parameter has nothing to adjust its standard error for.
     variances = variance if k == 1 and not objective.q else _variances(objective, theta)
     for j, domain in enumerate(objective.chart.domains):
-        centre, points = (domain.to_line(at @ objective.basis[j]) for at in (truth[0], theta))
+        centre, points = (
+            domain.to_line(objective.to_named(at)[..., j]) for at in (truth[0], theta)
+        )
         knots, distances, widths = _ruler(objective, truth, j, np.sqrt(variance[0, j, j]))
         errors = np.interp(points, knots, distances) * np.interp(centre, knots, widths)
         errors /= _error_if(
@@ -108,7 +110,7 @@ def _refits(
 def _variances(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The variance of the user's parameters at each row of ``theta``."""
     V = in_chunks(objective, lambda rows: moments.expected(objective, rows).V, theta)
-    return objective.basis @ V @ objective.basis.T
+    return objective.named_variance(V)
 
 
 def _error_if(
@@ -137,7 +139,7 @@ def _ruler(objective: Objective, truth: np.ndarray, j: int, error: float) -> tup
     Distance counts local standard errors, with the other parameters held at the truth.
     """
     domain = objective.chart.domains[j]
-    centre = domain.to_line(truth[0] @ objective.basis[j])
+    centre = domain.to_line(objective.to_named(truth)[0, j])
     reach = domain.period / 2 if domain.period else 16.0 if domain.edges else 1000 * error
     knots, widths = centre + reach * _KNOTS, np.full(len(_KNOTS), error)
     if j >= objective.q and j in varying(objective):

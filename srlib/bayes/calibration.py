@@ -43,12 +43,11 @@ class Calibration:
     @property
     def named_C(self) -> np.ndarray:
         """C for the user's parameters."""
-        return self.objective.basis @ self.C @ np.linalg.inv(self.objective.basis)
+        return self.objective.named_map(self.C)
 
     def retuned(self, spread: np.ndarray, shift: np.ndarray) -> Calibration:
         """Widen the kernel of each of the user's parameters by ``spread``; move it by ``shift``."""
-        basis = self.objective.basis
-        C = self.C @ np.linalg.solve(basis, (self.spread / spread)[:, None] * basis)
+        C = self.C @ self.objective.scaling(self.spread / spread)
         return replace(self, C=C, spread=spread, shift=shift)
 
     def tempered(self, factor: float) -> Calibration:
@@ -91,7 +90,7 @@ def calibrate(fitted: Estimate, name: str, root: str, coordinates: Any) -> Calib
     C = np.eye(len(estimate))
     if name not in ("magnitude", "none"):
         # The other roots depend on the basis, so they are taken in the user's.
-        basis = C.copy() if root == "principal" else objective.basis
+        basis = C.copy() if root == "principal" else objective.named_rows()
         inverse_basis = np.linalg.inv(basis)
         change = chart.slope(chart.to_line(estimate))[:, None] * inverse_basis
         K, G = (change.T @ matrix[0] @ change for matrix in (weight * sandwich.K, sandwich.G))

@@ -37,7 +37,7 @@ class PoleCheck:
     def beyond(self, v: np.ndarray) -> np.ndarray:
         """Which draws lie past each side, (2, draws, k)."""
         target = self.target
-        gap = target.locate(v) - target.calibration.objective.basis @ target.frame.centre
+        gap = target.locate(v) - target.calibration.objective.to_named(target.frame.centre)
         return np.stack([-gap, gap]) > self.distance[:, None]
 
     def is_passed(self, pilot: Pilot) -> bool:

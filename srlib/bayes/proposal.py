@@ -85,7 +85,7 @@ class Uniform:
         target = self.target
         point, log_jacobian = target.frame.to_point(v)
         constant = np.log(target.frame.scale / (target.box[1] - target.box[0])).sum()
-        constant += np.linalg.slogdet(target.calibration.objective.basis)[1]
+        constant += np.linalg.slogdet(target.calibration.objective.named_rows())[1]
         return np.where(target.contains(point), constant + log_jacobian, -np.inf)
 
 

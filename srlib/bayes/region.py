@@ -70,7 +70,7 @@ def _limits(fitted: Estimate, target: Target, bounds: dict[str, Range]) -> _Limi
     ends = np.array([chart.low, chart.high])
     for j, name in enumerate(objective.names):
         ranges = [each[name] for each in (bounds, target.prior.supports) if name in each]
-        if np.isfinite(half_turn := chart.half_turn[j]):
+        if np.isfinite(half_turn := (objective.circles if ranges else chart).half_turn[j]):
             ranges = _arcs(ranges, fitted.named[0, j], half_turn)
         for low, high in ranges:
             ends[:, j] = max(ends[0, j], low), min(ends[1, j], high)
@@ -102,10 +102,11 @@ def _grow(
 
     Returns the box and its pilot, or None if that never ends; and the mass beyond each side.
     """
-    frame, basis, sides = target.frame, fitted.objective.basis, np.array([[-1.0], [1.0]])
-    estimate = basis @ frame.centre
+    frame, objective, sides = target.frame, fitted.objective, np.array([[-1.0], [1.0]])
+    estimate = objective.to_named(frame.centre)
     centre = np.clip(estimate, *limits.ends)
-    error = np.sqrt(np.diag((basis * frame.scale) @ frame.covariance @ (basis * frame.scale).T))
+    variance = objective.named_variance(frame.covariance * np.outer(frame.scale, frame.scale))
+    error = np.sqrt(np.diag(variance))
     mixture, reach, prior_reach = _first_guess(fitted, target, centre, _FIRST_REACH * error)
     # Under a default prior, a tail that holds much of the mass is a plateau and not a posterior.
     anchored = not target.prior.informative and (centre == estimate).all()
@@ -133,7 +134,7 @@ def _grow(
         tried.append((outside, box, pilot, where, inside))
         widen = mass > min(_NEGLIGIBLE, mass.max()) / 4
         # Coefficients are correlated, so the tail of one is cut off by the box of another.
-        widen[:, : fitted.objective.q] = widen[:, : fitted.objective.q].any()
+        widen[:, : objective.q] = widen[:, : objective.q].any()
         reach = np.where(widen, 3 * reach, reach)
         rising = outside > min(1.5 * before + 3 * _NEGLIGIBLE, 0.4)
         if (anchored and rising and not target.taper) or (1.2 * reach > room)[mass > 0].any():
@@ -154,25 +155,24 @@ def _first_guess(
     if (rival := fitted.rival).found[0] and not (target.taper and fitted.ladder):
         theta = objective.chart.wrap(rival.theta, fitted.theta)
         point = objective.chart.to_line(calibration.stretch(theta, np.linalg.inv(calibration.C)))[0]
-        error = np.sqrt(
-            np.diag(objective.basis @ moments.expected(objective, theta).V[0] @ objective.basis.T)
-        )
+        error = np.sqrt(np.diag(objective.named_variance(moments.expected(objective, theta).V[0])))
         if np.isfinite(point + error).all():
             modes.append((frame.from_point(point), frame.covariance))
-            gap = np.outer([-1, 1], objective.basis @ point - centre)
+            gap = np.outer([-1, 1], objective.to_named(point) - centre)
             span = gap + _FIRST_REACH * error / objective.chart.slope(point)
             if fitted.rival_share[0] > _NEGLIGIBLE / 10 or calibration.weight == 1:
                 reach = np.maximum(reach, span)
     middle, covariance = centre.copy(), np.diag((reach[0] / _FIRST_REACH) ** 2)
     for name, distribution in target.prior.given.items():
         j = objective.names.index(name)
-        domain = objective.chart.domains[j]
+        domain = objective.circles.domains[j]
         quantiles = domain.to_line(distribution.ppf([1e-4, 0.16, 0.5, 0.84, 1 - 1e-4]))
+        quantiles += domain.wrap(quantiles[2], centre[j]) - quantiles[2] if domain.period else 0.0
         prior_reach[:, j] = np.nan_to_num([-1, 1] * (quantiles[[0, -1]] - centre[j]), posinf=0.0)
         if np.isfinite(quantiles[1:4]).all():
-            middle[j] = domain.wrap(quantiles[2], centre[j])
+            middle[j] = quantiles[2]
             covariance[j, j] = ((quantiles[3] - quantiles[1]) / 2) ** 2
-            modes.append(_given_value(frame, objective.basis[j], middle[j], covariance[j, j]))
+            modes.append(_given_value(frame, objective.named_rows(j), middle[j], covariance[j, j]))
     return seed_mixture(modes), reach, prior_reach
 
 

@@ -185,7 +185,7 @@ def _diagnose(target: Target, v: np.ndarray, acceptance: float) -> Chain:
     steps, walkers, k = v.shape
     point, _ = target.frame.to_point(np.ascontiguousarray(v.T).reshape(k, -1).T)
     objective = target.calibration.objective
-    lines = objective.basis @ point.T
+    lines = objective.to_named(point).T
     values = objective.chart.from_line(lines.T).T.reshape(k, walkers, steps)
     ess, rhat = diagnose(lines.reshape(k, walkers, steps))
     return Chain(values, ess, rhat, acceptance)

@@ -25,8 +25,7 @@ def widened(fitted: Estimate, spread: np.ndarray) -> Estimate:
     """The same fit with its standard errors multiplied by ``spread``, to size the region."""
     if (spread == 1).all():
         return fitted
-    basis, sandwich = fitted.objective.basis, fitted.joint
-    shrink = np.linalg.solve(basis, basis / spread[:, None])
+    shrink, sandwich = fitted.objective.scaling(1 / spread), fitted.joint
     K, J = (shrink.T @ matrix @ shrink for matrix in (sandwich.K, sandwich.J))
     return fitted.knowing(joint=replace(sandwich, K=K, J=J))
 
@@ -42,7 +41,7 @@ def matched(
     to hold the goal.
     """
     objective, chart = kernel.objective, kernel.coordinates
-    centre = objective.basis @ kernel.mode
+    centre = objective.to_named(kernel.mode)
     low, high = chart.to_line(draws.interval(2 * TAILS[0]).T) - centre
     lower, upper = chart.to_line(goal.limits) - centre
     spread = np.where(np.isnan(lower), goal.spread, (upper - lower) / (high - low))
@@ -58,7 +57,7 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
     the mass of the prior.
     """
     objective, chart = kernel.objective, kernel.coordinates
-    centre = chart.to_line(objective.basis @ kernel.estimate)
+    centre = chart.to_line(objective.to_named(kernel.estimate))
 
     def carry(factor: Factor, j: int | None) -> Factor:
         """Move a density of parameter ``j``, or a mere multiplier if there is none."""
@@ -99,7 +98,7 @@ def carried(prior: Prior, reference: Prior, kernel: Calibration) -> Prior:
 def carried_box(box: np.ndarray, kernel: Calibration) -> np.ndarray:
     """Stretch a region (2, k) with the kernel. An end at the edge of a domain stays there."""
     own, chart = kernel.objective.chart, kernel.coordinates
-    centre, ends = chart.to_line(kernel.objective.basis @ kernel.estimate), own.from_line(box)
+    centre, ends = chart.to_line(kernel.objective.to_named(kernel.estimate)), own.from_line(box)
     moved = chart.from_line(centre + kernel.shift + kernel.spread * (chart.to_line(ends) - centre))
     moved = own.to_line(moved)
     at_edge = own.bounded & (np.abs(box) >= LOGIT_LIMIT) & (own.high - own.low < np.inf)

@@ -86,7 +86,7 @@ class Target:
 
     def locate(self, v: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of the user's parameters at each row of ``v``."""
-        return (self.calibration.objective.basis @ self.frame.to_point(v)[0].T).T
+        return self.calibration.objective.to_named(self.frame.to_point(v)[0])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -110,8 +110,8 @@ class Target:
     def contains(self, point: np.ndarray) -> np.ndarray:
         """Which of the engine's points lie in the box."""
         with np.errstate(all="ignore"):
-            named = self.calibration.objective.basis @ point.T
-        return ((named >= self.box[0, :, None]) & (named <= self.box[1, :, None])).all(axis=0)
+            named = self.calibration.objective.to_named(point).T
+        return np.all((named >= self.box[0, :, None]) & (named <= self.box[1, :, None]), axis=0)
 
     @np.errstate(all="ignore")
     def at_point(self, point: np.ndarray) -> np.ndarray:

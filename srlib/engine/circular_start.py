@@ -63,6 +63,5 @@ def _nearest_turns(design: Design, coefficients: np.ndarray, circle: Domain) -> 
 
     A whole turn of such a coefficient moves no row.
     """
-    named, X = coefficients @ design.basis.T, design.columns()
-    whole = np.isclose(X, np.round(X), rtol=0, atol=1e-7).all(axis=0)
-    return np.linalg.solve(design.basis, np.where(whole, circle.wrap(named), named).T).T
+    named = coefficients @ design.basis.T
+    return np.linalg.solve(design.basis, np.where(design.whole, circle.wrap(named), named).T).T

@@ -134,6 +134,11 @@ class Design(Columns):
         few[few] = has_few_values(self.columns(few))
         return few
 
+    @cached_property
+    def whole(self) -> np.ndarray:
+        """Which of the user's columns hold whole numbers alone."""
+        return np.isclose(X := self.columns(), np.round(X), rtol=0, atol=1e-7).all(axis=0)
+
     def discrete_directions(self) -> np.ndarray:
         """An orthonormal basis (p, d) of the moves along the `discrete` columns alone."""
         return np.linalg.qr(np.linalg.inv(self.basis)[:, self.discrete])[0]

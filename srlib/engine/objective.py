@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srlib.derivatives import Derivatives
+from srlib.engine import linalg
 from srlib.engine.condensed import Condensed
 from srlib.engine.curve import Curve
 from srlib.engine.design import Design
@@ -22,7 +23,7 @@ from srlib.engine.jacobian import Constant, Jacobian
 from srlib.engine.loss import Loss, loss_of, total
 from srlib.errors import InferenceError
 from srlib.models import quadrature
-from srlib.models.domains import Chart, Domain
+from srlib.models.domains import REAL, Chart, Domain
 from srlib.models.model import Model, Values, linked
 from srlib.scores.base import Score
 from srlib.scores.terms import GAMMA
@@ -192,6 +193,14 @@ class Objective:
         coefficients = (domain for each in self.predictors.values() for domain in each.domains)
         return Chart((*coefficients, *(self.family.params[name] for name in self.others)))
 
+    @cached_property
+    def circles(self) -> Chart:
+        """The same, but that a coefficient is an angle if a whole turn of it moves no row."""
+        if not (self.design and self.located and self.model.support.period):
+            return self.chart
+        turning = [self.model.support if whole else REAL for whole in self.design.whole]
+        return Chart((*turning, *self.chart.domains[self.p :]))
+
     @property
     def domains(self) -> dict[str, Domain]:
         """The domain of each free parameter, by name."""
@@ -211,12 +220,32 @@ class Objective:
         return self.score.with_gamma(float(self.gamma[0])) if self.score.efficiency else self.score
 
     def to_named(self, theta: np.ndarray) -> np.ndarray:
-        """Take the engine's parameters (..., k) to the user's."""
-        return theta @ self.basis.T
+        """Take the engine's parameters, (k,) or (batch, k), to the user's."""
+        return (self.basis @ theta.T).T  # keeps each parameter's values contiguous
 
     def from_named(self, theta: np.ndarray) -> np.ndarray:
         """Take the user's parameters (..., k) to the engine's."""
         return theta @ np.linalg.inv(self.basis).T
+
+    def named_rows(self, which: Any = slice(None)) -> np.ndarray:
+        """Some of the user's parameters as linear functions (..., k) of the engine's."""
+        return self.basis[which]
+
+    def named_variance(self, V: np.ndarray) -> np.ndarray:
+        """A variance (..., k, k) of the engine's parameters, as one of the user's."""
+        return self.basis @ V @ self.basis.T
+
+    def named_derivative(self, array: np.ndarray) -> np.ndarray:
+        """A gradient, a curvature or a higher derivative, as one in the user's parameters."""
+        return linalg.transformed(array, np.linalg.inv(self.basis))
+
+    def named_map(self, matrix: np.ndarray) -> np.ndarray:
+        """A linear map of the engine's parameters, as one of the user's."""
+        return self.basis @ matrix @ np.linalg.inv(self.basis)
+
+    def scaling(self, factors: np.ndarray) -> np.ndarray:
+        """The engine's matrix that multiplies each of the user's parameters by its factor."""
+        return np.linalg.solve(self.basis, factors[:, None] * self.basis)
 
     def scored_by(self, score: Score, gamma: np.ndarray | None = None) -> Objective:
         """The same samples under another score."""

@@ -179,10 +179,9 @@ class Estimate:
     @np.errstate(all="ignore")
     def covariance(self) -> np.ndarray:
         """The variance of the user's parameters, (batch, k, k)."""
-        basis = self.objective.basis
-        if self.moderation:
-            return self.moderation.matrix(basis[None], self.moderation.named.variance)
-        return basis @ self.sandwich.V @ basis.T
+        if moderation := self.moderation:
+            return moderation.matrix(self.objective.basis[None], moderation.named.variance)
+        return self.objective.named_variance(self.sandwich.V)
 
     def require_interior(self, what: str) -> None:
         """Refuse a method that needs the estimate to be nearly normal."""

@@ -135,6 +135,8 @@ def _why_irregular(objective: Objective, at_fault: np.ndarray, message: str) -> 
 
 
 def _why_biased(objective: Objective) -> str:
+    if "CRPS" in str(objective.score):
+        return "the model's tails are too heavy for it to have a mean. Use another score."
     if "Hyvarinen" not in str(objective.score):
         return (
             "its gradient does not have mean zero under the model, so it is not a proper score. "

@@ -77,10 +77,10 @@ def first_moments(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     side = np.where(scores.sum(axis=0) > 0, -1, 1)
     ends = side * scores
     mass, density = np.diff(ndtr(ends), axis=0)[0], np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi)
-    mean, square = -np.diff([density, ends * density], axis=1)[:, 0] / mass
+    first, square = -np.diff([density, ends * density], axis=1)[:, 0] / mass
     point = ~(np.abs(mass) > 1e-12)
     middle = nearest_zero(scores)
-    return np.where(point, middle, side * mean), np.where(point, middle**2, 1 + square)
+    return np.where(point, middle, side * first), np.where(point, middle**2, 1 + square)
 
 
 def of_vectors(objective: Objective, theta: np.ndarray) -> np.ndarray:
@@ -110,17 +110,19 @@ def quantiles(model: Model, values: Values, scores: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def centre(model: Model, values: Values) -> np.ndarray:
-    """The mean (batch,); for an angle, or tails too heavy to have a mean, the median."""
+def mean(model: Model, values: Values) -> np.ndarray:
+    """The mean (batch,) of a distribution on a line; NaN if its tails are too heavy to find one."""
     points, weights, _ = quadrature.grid(model, values)
     x = points if model.support.discrete else model.support.from_line(points)
-    mean = (weights * x).sum(axis=1)
-    spread = weights * np.abs(x - mean[:, None])
+    found = (weights * x).sum(axis=1)
+    spread = weights * np.abs(x - found[:, None])
     heavy = np.where(weights < 1e-15, spread, 0).sum(axis=1) > 1e-4 * spread.sum(axis=1)
-    if not model.support.discrete and (heavy.any() or model.support.period):
-        median = model.support.from_line(quantiles(model, values, np.zeros(1))[:, 0])
-        return np.where(heavy | bool(model.support.period), median, mean)
-    return mean
+    return np.where(heavy & (not model.support.discrete), np.nan, found)
+
+
+def median(model: Model, values: Values) -> np.ndarray:
+    """The median (batch,) of a continuous distribution."""
+    return model.support.from_line(quantiles(model, values, np.zeros(1))[:, 0])
 
 
 def _tabulate(model: Model, values: Values, nodes: int = 129) -> tuple[np.ndarray, ...]:

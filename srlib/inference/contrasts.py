@@ -5,6 +5,7 @@ A contrast then takes the path of a coefficient, and gets the same accuracy.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,6 +27,9 @@ def in_terms_of(fitted: Estimate, wanted: Sequence[str]) -> Estimate:
         raise InferenceError(f"One of {listing(texts)} follows from the others. Leave it out.")
     names = (*texts, *(f"({j})" for j in range(len(rows), objective.p)))
     rebased = replace(design, names=names, basis=np.r_[rows, null_space(rows).T] @ design.basis)
+    # A contrast of angles is an angle, if it takes a whole number of each.
+    whole = ((rows == np.round(rows)) & ((rows == 0) | design.whole)).all(axis=1)
+    vars(rebased)["whole"] = np.pad(whole, (0, objective.p - len(rows)))
     predictors = objective.predictors | {objective.driven[0]: rebased}
     return replace(fitted, objective=replace(objective, predictors=predictors))
 
@@ -42,4 +46,10 @@ def _contrast(text: str, coefficients: Sequence[str], names: Sequence[str]) -> n
             return found.constraint_matrix[0]
     except (FormulaicError, KeyError, RuntimeError, SyntaxError, ValueError):
         pass
-    raise not_among("A name in null (or a contrast, such as 'x1 - x2')", text, names)
+    if re.search(r"[-+*/=]", str(text)):
+        raise InferenceError(
+            f"{text!r} is no parameter, nor a contrast of {listing(coefficients)}. A contrast is a "
+            "weighted sum of the first formula's free coefficients, with no constant, as in "
+            "'x1 - 2 * x2'. A name with brackets or spaces goes in backticks."
+        )
+    raise not_among("A name in null", text, names)

@@ -120,9 +120,8 @@ def _moderated(
     Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
     That sum is referred to an F distribution with the same two moments (Box 1954).
     """
-    basis = moderation.objective.basis
     which, p, d = null.which[0], moderation.objective.p, null.which.shape[1]
-    parts, V = [], np.einsum("jl,lm,jm->j", basis, moderation.expected.V[0], basis)
+    parts, V = [], np.diag(moderation.objective.named_variance(moderation.expected.V[0]))
     if (which < p).any():
         contrasts = moderation.principal(null.rows[:, which < p, :p].mT, slice(p))
         plain = np.einsum(

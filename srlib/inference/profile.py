@@ -53,14 +53,14 @@ class Null:
     @cached_property
     def rows(self) -> np.ndarray:
         """The tested parameters as linear functions of the engine's, (batch, d, k)."""
-        return self.fits.objective.basis[self.which]
+        return self.fits.objective.named_rows(self.which)
 
     @cached_property
     def named(self) -> np.ndarray:
         """The estimates with the null values put in, each angle on its nearest turn."""
         named = self.each(self.fits.named).copy()
         np.put_along_axis(named, self.which, self.value, axis=1)
-        return self.fits.objective.chart.wrap(named, self.each(self.fits.named))
+        return self.fits.objective.circles.wrap(named, self.each(self.fits.named))
 
     @cached_property
     def gap(self) -> np.ndarray:

@@ -229,8 +229,10 @@ def grid(
     """Points on the line, their normalised weights, and the log of the total mass."""
     support, log_density = model.support, _on_line(model, values)
     (mode, width, low, high), before = extent or _extent(model, log_density), np.inf
-    if not (model.smooth or support.discrete):  # at a join the error falls only as the spacing does
-        nodes = max(nodes, 1025)
+    # Across a join, halving the spacing no longer squares the error, and six digits cost too much.
+    nodes, tolerance = (
+        (nodes, 1e-6) if model.smooth or support.discrete else (max(nodes, 257), 1e-4)
+    )
     while True:
         if support.discrete:
             points, spacing = _count_grid(support, width, low, high, nodes)
@@ -251,7 +253,7 @@ def grid(
         weights = density * spacing
         error = 0.0 if support.discrete else _coarse_error(weights, weights * density**2)
         # A small error that falls slowly comes from rounding at an edge, and more nodes are wasted.
-        if error < 1e-6 or before / 8 < error < 1e-4 or nodes >= _MAX_NODES:
+        if error < tolerance or before / 8 < error < 1e-4 or nodes >= _MAX_NODES:
             break
         nodes, before = 2 * nodes - 1, error
     total = weights.sum(axis=1, keepdims=True)

@@ -129,8 +129,7 @@ def _check_gradient(objective: Objective, theta: np.ndarray, units: np.ndarray) 
     if size.max() > _CURL:
         b, i, j = np.unravel_index(size.argmax(), size.shape)
         i, j = sorted((i, j))
-        inverse_basis = np.linalg.inv(objective.basis)
-        gap = (inverse_basis.T @ curl[b] @ inverse_basis)[i, j]
+        gap = objective.named_derivative(curl[b])[i, j]
         raise InferenceError(
             f"There is no χ² prior for {objective.tuned_score} with {objective.model.name}: its "
             f"formula, (13) of Giummolè et al., is not a gradient, as its mixed derivatives in "

@@ -37,7 +37,7 @@ def in_chunks(objective: Objective, function: Function, theta: np.ndarray) -> np
 def with_rest_at(objective: Objective, anchor: np.ndarray, block: list[int], of: Function) -> Piece:
     """Make ``of`` a function of the user's parameters in ``block``, with the rest at ``anchor``."""
     own = np.isin(np.arange(len(objective.names)), block)
-    projection = np.linalg.solve(objective.basis, own[:, None] * objective.basis)
+    projection = objective.scaling(own)
     rest = anchor - anchor @ projection.T
     return Piece(block, lambda theta: of(theta @ projection.T + rest))
 

@@ -155,7 +155,9 @@ def _tabulated(objective: Objective, estimate: np.ndarray, piece: Piece, error: 
 
 def marginal(objective: Objective, j: int, logpdf: Callable[[np.ndarray], np.ndarray]) -> Factor:
     """A density of the user's parameter ``j`` as a factor."""
-    return in_named(objective, lambda theta: logpdf(theta @ objective.basis[j]), slice(j, j + 1))
+    return in_named(
+        objective, lambda theta: logpdf(theta @ objective.named_rows(j)), slice(j, j + 1)
+    )
 
 
 def _independent(objective: Objective, given: dict[str, Any], factors: dict[Any, Factor]) -> Prior:
@@ -171,7 +173,7 @@ def _independent(objective: Objective, given: dict[str, Any], factors: dict[Any,
                 f"parameters, such as scipy.stats.norm(0, 10), not {distribution!r}."
             )
         j = objective.names.index(name)
-        if (domain := objective.chart.domains[j]).period:
+        if (domain := objective.circles.domains[j]).period:
             factors[name] = marginal(objective, j, _wrapped(distribution, domain))
         else:
             factors[name] = marginal(objective, j, distribution.logpdf)
@@ -187,7 +189,7 @@ def _wrapped(distribution: Any, circle: Domain) -> Callable[[np.ndarray], np.nda
 
 
 def _call(log_density: Callable[..., Any], objective: Objective, theta: np.ndarray) -> np.ndarray:
-    arguments = dict(zip(objective.names, objective.basis @ theta.T, strict=True))
+    arguments = dict(zip(objective.names, objective.to_named(theta).T, strict=True))
     try:
         return np.broadcast_to(np.asarray(log_density(**arguments), dtype=float), len(theta))
     except (TypeError, ValueError, KeyError) as error:

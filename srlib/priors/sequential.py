@@ -90,7 +90,7 @@ class Sequential:
 
 def _half_log_h(objective: Objective, earlier: list[int], group: list[int]) -> Function:
     def at(theta: np.ndarray) -> np.ndarray:
-        V = objective.basis @ moments.expected(objective, theta).V @ objective.basis.T
+        V = objective.named_variance(moments.expected(objective, theta).V)
         before, after = (log_determinant(V[:, js][:, :, js]) for js in (earlier, earlier + group))
         return (before - after) / 2
 
@@ -136,7 +136,7 @@ def _on_grid(
         )
     count = _GRID[len(free)]
     axes = [np.linspace(low, high, count) for low, high in ends]
-    point = np.tile(chart.to_line(anchor) @ objective.basis.T, (count ** len(free), 1))
+    point = np.tile(objective.to_named(chart.to_line(anchor)), (count ** len(free), 1))
     point[:, free] = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(len(point), -1)
     theta, shape = chart.from_line(objective.from_named(point)), (count,) * len(free)
     cell = np.log(simpson(np.eye(count)))
@@ -159,4 +159,4 @@ def _on_grid(
     table = RegularGridInterpolator(
         axes, log_prior, "cubic", bounds_error=False, fill_value=None, solver=spsolve
     )
-    return Piece(free, lambda theta: table((chart.to_line(theta) @ objective.basis.T)[:, free]))
+    return Piece(free, lambda theta: table(objective.to_named(chart.to_line(theta))[:, free]))

@@ -9,34 +9,38 @@ from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
+import pandas as pd
 import sympy as sp
 
 from srlib.errors import InferenceError, listing
 from srlib.models.special import Expit
+from srlib.reading.tables import why_misread
 
 _FUNCTIONS = {
     name: getattr(sp, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh")
 }
 _FUNCTIONS |= {"arctan": sp.atan, "abs": sp.Abs, "maximum": sp.Max, "minimum": sp.Min}
 _FUNCTIONS |= {"expit": Expit, "log10": lambda u: sp.log(u, 10), "log1p": lambda u: sp.log(1 + u)}
+_BOTH = "for two conditions at once, multiply them, as in (x > 0) * (x < 1)"
 _NUMPY = SimpleNamespace(**_FUNCTIONS, pi=sp.pi)
 
 
 def read_expression(
-    text: str, params: Collection[str], columns: Collection[str], scope: Mapping[str, Any]
+    text: str, params: Collection[str], table: pd.DataFrame, scope: Mapping[str, Any]
 ) -> sp.Expr:
     """Each parameter and each covariate becomes a real symbol, named as it was written.
 
     A covariate is a column, or a comparison of columns such as ``state == "treated"``.
     """
-    if clash := [name for name in params if name in columns]:
+    if clash := [name for name in params if name in table.columns]:
         raise InferenceError(f"{listing(clash)} is both a column and in params. Rename one.")
     quoted = list(dict.fromkeys(re.findall(r"`[^`]*`", text)))
     for j, name in enumerate(quoted):
         text = text.replace(name, f"_quoted{j}_")
-    reader = _Reader(params, columns, scope, quoted)
+    text = re.sub(r"""('[^']*'|"[^"]*")|\^""", lambda match: match[1] or "**", text)
+    reader = _Reader(params, table, scope, quoted)
     try:
-        tree = reader.visit(ast.parse(text.replace("^", "**").strip(), mode="eval"))
+        tree = reader.visit(ast.parse(text.strip(), mode="eval"))
         code = compile(ast.fix_missing_locations(tree), "formula", "eval")
         expression = sp.sympify(eval(code, {"__builtins__": {}}, reader.names), strict=True)
     except InferenceError:
@@ -55,9 +59,9 @@ class _Reader(ast.NodeTransformer):
     """Collects the SymPy meaning of each name, and turns each comparison into a name."""
 
     def __init__(
-        self, params: Collection[str], columns: Collection[str], scope: Mapping, quoted: list[str]
+        self, params: Collection[str], table: pd.DataFrame, scope: Mapping, quoted: list[str]
     ) -> None:
-        self.params, self.columns, self.scope, self.quoted = params, columns, scope, quoted
+        self.params, self.table, self.scope, self.quoted = params, table, scope, quoted
         self.names: dict[str, Any] = {}
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -70,18 +74,26 @@ class _Reader(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if any(isinstance(part, ast.Name) and part.id in self.params for part in ast.walk(node)):
             raise ValueError("a comparison with a parameter is a step, which has no derivative")
+        if len(node.ops) > 1:
+            raise ValueError(_BOTH)
         return self._covariate(node)
+
+    def visit_BitAnd(self, node: ast.AST) -> ast.AST:
+        raise ValueError(_BOTH)
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id in self.params:
             return self._named(sp.Symbol(node.id, real=True))
-        if node.id in self.columns or node.id.startswith("_quoted"):
+        if node.id in self.table.columns or node.id.startswith("_quoted"):
             return self._covariate(node)
         constant = {"pi": sp.pi, "np": _NUMPY}.get(node.id, self.scope.get(node.id))
         if not isinstance(constant, Real | sp.Expr | SimpleNamespace):
+            cure = (
+                why_misread(self.table, node.id) or "Put a name with dots or spaces in backticks."
+            )
             raise InferenceError(
                 f"The formula uses {node.id!r}, which is neither in params nor among the columns "
-                f"{listing(self.columns, 20)}. Put a name with dots or spaces in backticks."
+                f"{listing(self.table.columns, 20)}. {cure}"
             )
         return self._named(constant)
 

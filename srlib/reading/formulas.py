@@ -101,6 +101,9 @@ def read_regression(
         )
         for name, column in columns.items()
     }
+    for name, column in clean.items():  # a curve's comparison would miss a label's other spellings
+        if any(mentions(each, name) for each in rights[0].columns) and column.dtype.kind == "O":
+            _refuse_twins(name, pd.Categorical(column).remove_unused_categories(), "")
     # The caller's functions and constants may be used, but a stray array never replaces a column.
     context = {
         name: scope[name]
@@ -146,6 +149,12 @@ def _filled(side: Side, matrix: Any, index: pd.Index) -> Side:
         for name, values in zip(columns, X.T, strict=True):
             complaint = f"The term {name!r} is not finite in {{rows}}. Correct or drop them."
             refuse_rows(~np.isfinite(values), index, complaint)
+    for name, values in zip(columns, X.T, strict=True):
+        if side.params and re.search("[=<>]", name) and np.ptp(values) == 0:
+            raise InferenceError(
+                f"({name}) is {bool(values[0])} in every usable row. Check it against the "
+                "column's values, or drop it."
+            )
     return side._replace(columns=columns, X=X, spec=matrix.model_spec)
 
 
@@ -163,7 +172,7 @@ def _read_formulas(
         domains, (response, _, right) = parse_params(params), texts[0].partition("~")
         if not right.strip():
             raise InferenceError(f"The formula needs a response, a ~ and an expression. {_EXAMPLE}")
-        expression = read_expression(right, domains, headers, scope)
+        expression = read_expression(right, domains, table, scope)
         columns = sorted({symbol.name for symbol in expression.free_symbols} - set(domains))
         texts[0] = f"{response} ~ 0" + "".join(f" + I(1.0 * ({column}))" for column in columns)
         main = main._replace(columns=columns, expression=expression, params=domains)
@@ -239,7 +248,7 @@ def _tidy(name: str, column: pd.Series, *, bare: bool, numeric: bool, labels: bo
         numbers = factor.categories.astype(str).str.fullmatch(_NUMBER)
         if np.asarray(numbers)[factor.codes].mean() >= 0.5:
             raise InferenceError(f"{not_numbers(what, column)} If it is a factor, write C({name}).")
-        _refuse_twins(name, factor)
+        _refuse_twins(name, factor, f", or write C({name}) to keep them apart")
     if bare and len(factor.categories) == 1:
         raise InferenceError(
             f"{what} is {listing(factor.categories)} in every usable row. Drop that term."
@@ -252,7 +261,7 @@ def _tidy(name: str, column: pd.Series, *, bare: bool, numeric: bool, labels: bo
     return factor if bare or kind == "categorical" else column.array
 
 
-def _refuse_twins(name: str, factor: pd.Categorical) -> None:
+def _refuse_twins(name: str, factor: pd.Categorical, otherwise: str) -> None:
     """Refuse labels that look alike, or that are a rare spelling of a common one."""
     looks = factor.categories.astype(str).str.normalize("NFKC").str.strip()
     counts = pd.Series(np.bincount(factor.codes))
@@ -261,6 +270,6 @@ def _refuse_twins(name: str, factor: pd.Categorical) -> None:
     if (twins := looks.duplicated(keep=False) | rare.to_numpy()).any():
         raise InferenceError(
             f"Column {name!r} has labels that differ only by spaces, case or spelling: "
-            f"{listing(factor.categories[twins])}. Merge them, as with .str.strip().str.lower(), "
-            f"or write C({name}) to keep them apart."
+            f"{listing(factor.categories[twins])}. Merge them, as with .str.strip().str.lower()"
+            f"{otherwise}."
         )

@@ -30,7 +30,7 @@ def as_table(what: str, data: Any) -> pd.DataFrame:
 def column_of(table: pd.DataFrame, name: str, what: str) -> pd.Series:
     """The one column called ``name``."""
     if name not in table.columns:
-        if cause := _misread(table, name):
+        if cause := why_misread(table, name):
             raise InferenceError(
                 f"The data have no column {name!r}, only {listing(table.columns)}. {cause}"
             )
@@ -40,7 +40,7 @@ def column_of(table: pd.DataFrame, name: str, what: str) -> pd.Series:
     return column
 
 
-def _misread(table: pd.DataFrame, name: str) -> str | None:
+def why_misread(table: pd.DataFrame, name: str) -> str | None:
     """How a file may have been read so that the column ``name`` was lost, and the cure."""
     headers, again = [str(header) for header in table.columns], "Read the file again with"
     if any(header.strip().strip("\ufeff\"'") == name for header in headers if header != name):

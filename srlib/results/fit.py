@@ -161,8 +161,8 @@ class Fit:
         """The influence function at each row, which is n times that row's pull on each estimate."""
         fitted = self._fitted
         gradients = fitted.objective.row_gradients(fitted.theta)[0]
-        pull = -self.nobs * fitted.objective.basis @ fitted.joint.A[0]
-        table = pd.DataFrame(gradients @ pull.T, self._sample.labels, self._names)
+        pulls = -self.nobs * fitted.objective.to_named(gradients @ fitted.joint.A[0])
+        table = pd.DataFrame(pulls, self._sample.labels, self._names)
         return table.iloc[self._sample.first]
 
     @property
@@ -379,10 +379,10 @@ class Fit:
         DataFrame
             The ``mean`` response with ``mean_se``, ``mean_ci_lower`` and ``mean_ci_upper``; and
             ``obs_ci_lower`` and ``obs_ci_upper`` for a new observation that is not an outlier.
-            A binomial regression also has ``p``. For an angle, or tails too heavy to have a mean,
-            the median stands in for it. Unless the information is ``"expected"``, the limits for an
-            observation follow the residuals' own spread, and hold on average over rows like the
-            data's.
+            A binomial regression also has ``p``. For an angle, or where the limits reach tails too
+            heavy to have a mean, the median stands in for it in every column. Unless the
+            information is ``"expected"``, the limits for an observation follow the residuals' own
+            spread, and hold on average over rows like the data's.
 
         Examples
         --------

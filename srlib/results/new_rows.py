@@ -29,14 +29,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rows:
-    """New rows: their labels, and an ``objective`` that holds their covariates and no data."""
+    """New rows: their labels, and an ``objective`` that holds their covariates and no data.
+
+    If they go ``by_median``, it stands in for the mean at every value of the parameters.
+    """
 
     objective: Objective
     index: pd.Index
+    by_median: bool
 
     def take(self, rows: slice) -> Rows:
         """Some of the rows."""
-        return Rows(self.objective.rows(rows), self.index[rows])
+        return Rows(self.objective.rows(rows), self.index[rows], self.by_median)
 
     def local(self, named: np.ndarray) -> np.ndarray:
         """The local parameters (rows, draws, m) at the user's parameters (draws, k)."""
@@ -63,7 +67,8 @@ class Rows:
         # Once a location is taken out, the rows usually share all their other parameters.
         centred = quadrature.centred(model, values)
         shared = {name: v[:1] if (v == v[:1]).all() else v for name, v in centred.items()}
-        (mean,) = at_each(lambda at: [residuals.centre(model, at)], shared, model)
+        centre = residuals.median if self.by_median else residuals.mean
+        (mean,) = at_each(lambda at: [centre(model, at)], shared, model)
         return np.broadcast_to(mean + values.get(model.location or "", 0.0), local.shape[:2])
 
     def quantiles(self, local: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -87,6 +92,8 @@ def read_rows(
     def column(what: str, otherwise: Any = None) -> pd.Series:
         """As given, or else from where the fit took it."""
         value = given.get(what)
+        if regression is None and isinstance(value, pd.Series):  # there are no labels to match
+            value = value.to_numpy()
         if value is None and regression and what in sample.extras:
             fitted_with = sample.extras[what].iloc[sample.first].to_numpy()
             value = fitted_with if new is None else regression.sources[what]
@@ -111,7 +118,7 @@ def read_rows(
     blank = replace(objective, x=np.zeros((1, len(table))), predictors=predictors, weights=None)
     if fitted.spreads and blank.design:
         fixed["relative_spread"] = fitted.spreads.at(blank.design.matrix)
-    return Rows(replace(blank, known=known, fixed=fixed), table.index)
+    return Rows(replace(blank, known=known, fixed=fixed), table.index, bool(model.support.period))
 
 
 def _check_arguments(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,9 +42,13 @@ class Predictor:
     @np.errstate(all="ignore")
     def from_estimate(self, new: Any, alpha: float, given: dict[str, Any]) -> pd.DataFrame:
         """Wald limits for the mean; for an observation, its spread and theirs add in squares."""
-        fitted, tail = self.fitted, check_number("alpha", alpha, 0, 1) / 2
-        rows = read_rows(fitted, self.sample, self.regression, new, given)
-        fitted.require_interior("prediction intervals")
+        rows = read_rows(self.fitted, self.sample, self.regression, new, given)
+        tail = check_number("alpha", alpha, 0, 1) / 2
+        self.fitted.require_interior("prediction intervals")
+        return _with_one_centre(rows, partial(self._from_estimate, tail=tail))
+
+    def _from_estimate(self, rows: Rows, tail: float) -> pd.DataFrame:
+        fitted = self.fitted
         centre = fitted.named if fitted.information == "expected" else fitted.restored
         local, widening = rows.local(centre)[:, 0], self._widening(rows, tail)
         covariance, df = self._covariance(rows)
@@ -74,8 +80,12 @@ class Predictor:
             )
         draws = draws[np.linspace(0, len(draws) - 1, min(len(draws), _SIMULATED)).astype(int)]
         scores = np.r_[ndtri(tail), -ndtri(tail), self._scores(tail)]
-        pieces = (rows.take(slice(top, top + 32)) for top in range(0, len(rows.index), 32))
-        return pd.concat([_from_draws(piece, draws, tail, scores) for piece in pieces])
+
+        def in_pieces(rows: Rows) -> pd.DataFrame:
+            pieces = (rows.take(slice(top, top + 32)) for top in range(0, len(rows.index), 32))
+            return pd.concat([_from_draws(piece, draws, tail, scores) for piece in pieces])
+
+        return _with_one_centre(rows, in_pieces)
 
     def _scores(self, tail: float) -> np.ndarray:
         """The limits of a new quantile residual, from the mean and spread of the data's own."""
@@ -115,9 +125,8 @@ class Predictor:
             return covariance, np.full(objective.n, fitted.df.min())
         Z, p = jacobian.blocks[0].matrix.reshape(objective.n, -1), objective.p
         if not fitted.moderation:  # a harmonic mean over the coefficients that the row uses
-            shares = (
-                Z @ np.linalg.inv(objective.basis[:p, :p]) * fitted.errors[:, :p]
-            ) ** 2 + 1e-300
+            X = Z @ np.linalg.inv(objective.named_rows()[:p, :p])
+            shares = (X * fitted.errors[:, :p]) ** 2 + 1e-300
             return covariance, shares.sum(axis=1) / (shares @ (1 / fitted.df[0, :p]))
         # Each row's predictor is a contrast, and is moderated as a coefficient would be.
         variance, df, *_ = fitted.moderation.of(Z.T[None])
@@ -125,6 +134,20 @@ class Predictor:
         covariance[:, 0] *= scale
         covariance[:, :, 0] *= scale
         return covariance, np.nan_to_num(df[0], nan=self.fitted.df[0].min())
+
+
+def _with_one_centre(rows: Rows, predict: Callable[[Rows], pd.DataFrame]) -> pd.DataFrame:
+    """Predict means; or medians throughout, if any distribution that is met on the way has none."""
+    table, support = predict(rows), rows.objective.model.support
+    if table.isna().any(axis=None) and not (support.discrete or rows.by_median):
+        table = predict(replace(rows, by_median=True))
+    beyond = ~np.isfinite(table).all(axis=1) | (support.discrete & (table["mean_ci_upper"] > 1e14))
+    complaint = "The prediction is undefined or too large in {rows}. Check their values and units."
+    refuse_rows(beyond.to_numpy(), rows.index, complaint)
+    if support.period:  # each row's angles move together, to the turn nearest zero
+        angles = table.columns.drop("mean_se")
+        table[angles] = table[angles].add(support.wrap(table["mean"]) - table["mean"], axis=0)
+    return table
 
 
 def _gradient(rows: Rows, local: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -204,7 +227,4 @@ def _table(
     table = pd.DataFrame(columns, rows.index)
     if objective.main and objective.main.spread is not None:
         table = table.mul(objective.main.spread, axis=0)
-    beyond = ~np.isfinite(table).all(axis=1) | (support.discrete & (means[:, 3] > 1e14))
-    complaint = "The prediction is too large to compute in {rows}. Check their values and units."
-    refuse_rows(beyond.to_numpy(), rows.index, complaint)
     return table

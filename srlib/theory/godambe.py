@@ -100,12 +100,10 @@ def information(
     objective, point = at_theta(model, score, theta, fixed, design)
     sandwich = moments.expected(objective, point)
     check_determined(objective, sandwich)
-    inverse_basis = np.linalg.inv(objective.basis)
     matrices = [
-        inverse_basis.T @ M[0] @ inverse_basis / objective.n
-        for M in (sandwich.K, sandwich.J, sandwich.G)
+        objective.named_derivative(M[0]) / objective.n for M in (sandwich.K, sandwich.J, sandwich.G)
     ]
-    matrices.append(objective.basis @ matrix_root(sandwich.K[0], sandwich.G[0]) @ inverse_basis)
+    matrices.append(objective.named_map(matrix_root(sandwich.K[0], sandwich.G[0])))
     K, J, G, C = (pd.DataFrame(M, objective.names, objective.names) for M in matrices)
     if isinstance(model, Directional):
         tangent = model.tangent(turned(model, theta, fixed)[2], objective.names)

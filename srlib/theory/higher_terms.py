@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from srlib.engine.linalg import transformed
 from srlib.errors import InferenceError, check_choice
 from srlib.expansions.cumulants import INDICES, Cumulants
 from srlib.models.model import Model
@@ -68,13 +67,13 @@ class HigherOrder:
                 f"{name} would have over {_MAX_ENTRIES:,} entries. Use bias, R, root() and "
                 "expand(), which never form it."
             )
-        return transformed(self._cumulants.array(name)[0], np.linalg.inv(objective.basis))
+        return objective.named_derivative(self._cumulants.array(name)[0])
 
     @property
     def bias(self) -> pd.Series:
         """The bias of the estimator to order 1/n, equation (19)."""
         objective = self._cumulants.objective
-        return pd.Series(objective.basis @ self._cumulants.bias[0], objective.names, name="bias")
+        return pd.Series(objective.to_named(self._cumulants.bias[0]), objective.names, name="bias")
 
     @property
     def R(self) -> float:
@@ -102,7 +101,7 @@ class HigherOrder:
         """
         objective = self._cumulants.objective
         j = objective.names.index(check_choice("interest", interest, objective.names))
-        terms = self._cumulants.root(objective.basis[[j]])
+        terms = self._cumulants.root(objective.named_rows([j]))
         found = {**terms._asdict(), "R": terms.v + terms.m**2, "rho3": terms.rho3}
         return pd.Series({name: float(value[0]) for name, value in found.items()}, name=interest)
 
@@ -149,8 +148,8 @@ class HigherOrder:
         ratio = [s @ z, z @ (Hz + N / 3), g @ A @ g + z @ (H3zz / 3 + n4zzz / 12)]
         third = 27 * apply(H, A @ Hz) + apply(n3, z, A @ (8 * N + 30 * Hz)) + 12 * H3zz + 3 * n4zzz
         terms = pd.RangeIndex(1, 4, name="term")
-        estimate = np.array([z, A @ g, A @ last]) @ objective.basis.T
-        root = np.array([s, Hz / 2 + N / 6, third / 72]) @ np.linalg.inv(objective.basis)
+        estimate = objective.to_named(np.array([z, A @ g, A @ last]))
+        root = [objective.named_derivative(term) for term in (s, Hz / 2 + N / 6, third / 72)]
         return {
             "estimate": pd.DataFrame(estimate, terms, objective.names),
             "ratio": pd.Series(ratio, terms),

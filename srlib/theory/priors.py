@@ -116,7 +116,7 @@ def chi2_gradient(
     -3.5
     """
     objective, point = at_theta(model, score, theta, fixed, design)
-    names, inverse_basis = objective.names, np.linalg.inv(objective.basis)
+    names, named = objective.names, objective.named_derivative
     a, gradient = (
         term_a(objective, point, moments.expected(objective, point)),
         gradient_field(objective, point),
@@ -128,8 +128,8 @@ def chi2_gradient(
         values = [gradient.item(), *maximisers_at(objective, point, a.item())]
         maximisers = pd.Series(values, ["(14)", "(22)", "(11)"])
     return ChiSquareGradient(
-        pd.Series(a[0] @ inverse_basis, names, name="a"),
-        pd.Series(gradient[0] @ inverse_basis, names, name="gradient"),
-        pd.DataFrame(inverse_basis.T @ curl_of(objective, point)[0] @ inverse_basis, names, names),
+        pd.Series(named(a[0]), names, name="a"),
+        pd.Series(named(gradient[0]), names, name="gradient"),
+        pd.DataFrame(named(curl_of(objective, point)[0]), names, names),
         maximisers,
     )

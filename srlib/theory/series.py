@@ -65,7 +65,7 @@ class Expansion:
     @property
     def estimate(self) -> pd.Series:
         """The centre θ̃, in the calibration's coordinates."""
-        return pd.Series(self._objective.basis @ self._calibration.mode, self._objective.names)
+        return pd.Series(self._objective.to_named(self._calibration.mode), self._objective.names)
 
     @property
     def C(self) -> pd.DataFrame:
@@ -225,9 +225,8 @@ def expansion(
     if calibration == "bootstrap":
         raise InferenceError('The expansion does not simulate. Use calibration="normalised".')
     kernel = calibrate(fitted, calibration, root, coordinates)
-    along = kernel.C @ np.linalg.inv(objective.basis)
     H, third, fourth = (
-        kernel.weight / objective.n * transformed(tensor, along)
+        kernel.weight / objective.n * objective.named_derivative(transformed(tensor, kernel.C))
         for tensor in _score_derivatives(objective, kernel.coordinates, fitted.theta)
     )
     first, second = _prior_derivatives(fitted, kernel, build_prior(fitted, prior))

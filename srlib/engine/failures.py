@@ -153,12 +153,11 @@ def _drift(result: Estimate, labels: pd.Index) -> str:
             f"The counts that the score gives weight to are not over-dispersed, so {name!r} runs "
             f"to the end of its range. Use {limit}, which is the model's limit there."
         )
+    spread_is_lost = not (objective.model.support.discrete or lost[: objective.p].any())
     cure = "Hold that parameter with fixed=, or use a model without it."
     if np.isfinite(chart.half_turn).any() and (end < start)[lost].all():
         cure = "The data show no preferred direction. Hold the direction with fixed=."
-    elif objective.loss.bounded and not (
-        objective.model.support.discrete or lost[: objective.p].any()
-    ):
+    elif objective.loss.bounded and spread_is_lost:
         cure = (
             "A robust score does this when it can fit some rows exactly, as when there are few for "
             "each coefficient, or many are copies. Use a larger gamma, as in Brier(), or "

@@ -216,3 +216,14 @@ def test_the_advice_for_a_kink_and_for_a_bend_can_be_followed():
         sr.fit(sr.Model(huber, params=SHIFTED, normalised=False), x)
     fit = sr.fit(sr.Model(huber, params=SHIFTED, normalised=False), x, score=sr.Tsallis())
     assert abs(fit.params["m"] - 2) < 3 * fit.bse["m"]
+
+
+@pytest.mark.parametrize("score", [sr.LogScore(), sr.Tsallis(1.5)])
+def test_sympy_alone_can_evaluate_the_loss_of_a_density_with_a_double_exponential(score):
+    model = sr.Gumbel()
+    loss = score.expression(model).subs(sr.Tsallis.symbol, 1.5)
+    value = sp.lambdify([*model.x, *model.symbols], loss)(0.7, 0.2, 1.3)
+    law = stats.gumbel_r(0.2, 1.3)
+    integral = law.expect(lambda x: law.pdf(x) ** 0.5, lb=-10, ub=80)
+    tsallis = 0.5 * integral - 1.5 * law.pdf(0.7) ** 0.5
+    assert value == pytest.approx(tsallis if isinstance(score, sr.Tsallis) else -law.logpdf(0.7))

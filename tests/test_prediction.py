@@ -161,3 +161,12 @@ def test_offsets_and_trials_are_never_guessed():
     ]:
         with pytest.raises(sr.InferenceError, match=message):
             fit.predict(NEW[["x"]], **options)
+
+
+@pytest.mark.parametrize("n", [60, 3000])
+def test_a_row_gets_the_same_limits_alone_and_among_many(n):
+    rng = np.random.default_rng(n)
+    table = pd.DataFrame(rng.standard_t(3, (n + 5000, 3)), columns=["y", "a", "b"])
+    fit = sr.regress("y ~ a + b", table.iloc[:n])
+    together, alone = fit.predict(table).iloc[-3:], fit.predict(table.iloc[-3:])
+    pd.testing.assert_frame_equal(together, alone, rtol=1e-9)

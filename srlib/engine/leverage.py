@@ -163,6 +163,8 @@ def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     gain, count = _gain(np.einsum("bij,bij->bi", Z, Z)[..., None]), contrasts.shape[-1]
     size, n, p = Z.shape
     width, parts = max(2**22 // (size * n), 1), []
+    if 4 * p * p < min(n, count):
+        return _quartic_noise(Z, gain, contrasts)
     # Two rows' residuals are correlated by their entry in the hat matrix.
     paired = n * min(n, p * p) * max(count, p) < _MAX_WORK
     if paired and n < p * p:
@@ -174,11 +176,26 @@ def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
         if paired and n < p * p:
             noise += np.einsum("bim,bim->bm", shares, hat @ shares)
         elif paired:
-            products = (Z[..., None] * Z[..., None, :]).reshape(size, n, -1)
+            products = _outer_rows(Z)
             own = np.square(shares * np.einsum("bij,bij->bi", Z, Z)[..., None]).sum(axis=1)
             noise += np.maximum(np.square(products.mT @ shares).sum(axis=1) - own, 0)
         parts.append(noise)
     return np.concatenate(parts, axis=1)
+
+
+def _quartic_noise(Z: np.ndarray, gain: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+    """`_row_noise` for many contrasts c: a quadratic form in c ⊗ c, summed over the rows once."""
+    size, _, p = Z.shape
+    rows, leverage = _outer_rows(Z), np.einsum("bij,bij->bi", Z, Z)[..., None]
+    pairs = rows.mT @ (gain**2 * rows)
+    form = rows.mT @ (((gain > 0) - (gain**2 * leverage) ** 2) * rows) + pairs @ pairs
+    blocks = np.array_split(contrasts.mT, 1 + size * contrasts.shape[-1] * p * p // 2**20, axis=1)
+    return np.concatenate([(cc @ form * cc).sum(axis=2) for cc in map(_outer_rows, blocks)], axis=1)
+
+
+def _outer_rows(Z: np.ndarray) -> np.ndarray:
+    """Each row's outer product with itself, flattened."""
+    return (Z[..., None] * Z[..., None, :]).reshape(*Z.shape[:2], Z.shape[2] ** 2)
 
 
 def _adjust_groups(

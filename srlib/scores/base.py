@@ -11,6 +11,7 @@ import sympy as sp
 from srlib.derivatives import Supplied
 from srlib.errors import InferenceError, check_number
 from srlib.models.model import Model
+from srlib.models.special import CappedExp
 from srlib.scores.terms import Term, term_of
 
 MAX_GAMMA = 10.0
@@ -103,7 +104,7 @@ class Score:
         return self
 
     def expression(self, model: Model) -> sp.Expr:
-        """The loss of one observation, exactly as srlib differentiates and compiles it.
+        """The loss of one observation, from which srlib derives everything that it compiles.
 
         The data are ``model.x`` and the parameters ``model.symbols``. A Tsallis exponent stays a
         symbol, ``Tsallis.symbol``.
@@ -123,7 +124,7 @@ class Score:
             for block in term.blocks or [tuple(range(len(model.x)))]:
                 columns = (model.x[j] for j in block)
                 total += loss.xreplace(dict(zip(term.model.x, columns, strict=True)))
-        return total
+        return total.replace(CappedExp, sp.exp)
 
     def __mul__(self, factor: float) -> Score:
         return Scaled(self, check_number("The multiplier of a score", factor, 0))

@@ -75,6 +75,7 @@ SETTINGS = {
     "Gamma, var_weights": Setting(
         LINE | {"shape": 2.0}, sr.Gamma(), var_weights="w", wild=lambda y: 50 * y + 50, slow=True
     ),
+    "Gamma, shape 0.4": Setting(LINE | {"shape": 0.4}, sr.Gamma(), wild=lambda y: y + 500),
     "NegativeBinomial": Setting(
         {"Intercept": 2.0, "x": 0.5, "size": 2.0},
         sr.NegativeBinomial(),

@@ -25,7 +25,7 @@ from srlib.inference.methods import METHODS, check_method, statistics
 from srlib.inference.profile import Null
 from srlib.models.model import Model
 from srlib.reading.samples import varying
-from srlib.reading.specification import check_model, default_score, read_n, read_start, specify_at
+from srlib.reading.specification import check_model, read_n, read_start, specify_at
 from srlib.scores.base import Score
 
 MAX_REPLICATIONS = 10_000_000
@@ -139,9 +139,8 @@ def coverage(
             model, formula, design, params, extras, scope or {}, observed=False
         )
     for score in scores.values():
-        used = default_score(check_model(model)) if score is None else score
         objective, truth = specify_at(
-            model, used, theta, fixed, design, read_n(n, design), regression
+            model, score, theta, fixed, design, read_n(n, design), regression
         )
         if not objective.score.adaptive:
             check_defined(efficiency.tuned(objective, truth), truth)

@@ -34,8 +34,8 @@ _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 class Ladder:
     """For each sample of ``objective``: a ``start``, and alpha at the ``bottom`` and the ``top``.
 
-    ``step`` is the unit to which it is rounded, or zero. ``covariates`` (n,) are the top rungs'
-    weights under a log or a logit link.
+    ``step`` is the unit to which it is rounded, on the scale that is scored, or zero.
+    ``covariates`` (n,) are the top rungs' weights under a log or a logit link.
     """
 
     objective: Objective
@@ -70,7 +70,10 @@ class Ladder:
         weights = None
         if objective.main and sample.main and objective.p and objective.model.predictor:
             weights = covariate_weights(objective.main.covariates, sample.main.covariates)
-        return cls(objective, start, bottom, top, starts.rounding_step(sample), weights)
+        step, support = starts.rounding_step(sample), objective.model.support
+        if objective.model.log_jacobian != 0:
+            step = step / support.slope(support.to_line(np.median(sample.x, axis=1)))
+        return cls(objective, start, bottom, top, step, weights)
 
     def take(self, which: np.ndarray) -> Ladder:
         """Some samples, or one several times."""

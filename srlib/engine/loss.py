@@ -109,7 +109,7 @@ class Loss:
 
     def log_peak(self, values: Values) -> np.ndarray:
         """The log density of a perfectly fitted row of a scalar model."""
-        return self._log_peak(0, values, np.zeros(1))
+        return np.atleast_2d(self._log_peak(0, values, np.zeros(1)))
 
     def falls(self, x: np.ndarray, values: Values) -> np.ndarray:
         """How far each whole row's log density lies below that of a perfectly fitted one."""

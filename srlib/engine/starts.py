@@ -14,11 +14,12 @@ from srlib.engine.ordering import in_order, thinned
 from srlib.engine.solver import minimise
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
+from srlib.models.integrals import has_log_scale
 from srlib.models.model import LINKS, Values
 from srlib.scores.bregman import LogScore, Tsallis
 
 _TRIED = 8
-_JUDGE = Tsallis(1.75)
+_JUDGE = 1.75  # gamma
 _LEAST_GAIN, _FAR_FALL = 0.02, 25.0  # in log density
 _STEPS = np.array([-8, -2, -0.5, 0.5, 2, 8])[:, None]
 
@@ -48,7 +49,8 @@ def robust(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
         step = 0.0 if rows else rounding_step(objective)
         plane = high_breakdown.plane(design, less_offset(objective, y), step)
     coefficients = plane.coefficients
-    if rows and objective.model.predictor:
+    # On the log scale the trimmed fit is that of a location, and needs no second opinion.
+    if rows and objective.model.predictor and not has_log_scale(objective.model):
         flat = high_breakdown.least_squares(design, level * np.ones_like(y))
         coefficients = linked_start.refined(rows, y, coefficients, flat)
     start = _complete(objective, coefficients)
@@ -199,7 +201,8 @@ def _best_shaped(objective: Objective, refined: np.ndarray, rough: np.ndarray) -
         travel = np.abs(chart.to_line(found.theta) - chart.to_line(rough))[:, chart.bounded]
         inside = found.found & (travel < 15).all(axis=1)  # or it has run to the end of a range
         options.append(np.where(inside[:, None], found.theta, rough))
-    totals = [objective.scored_by(_JUDGE).total(each) for each in options]
+    judge = objective.scored_by(Tsallis(_JUDGE, log_scale=objective.model.log_jacobian != 0))
+    totals = [judge.total(each) for each in options]
     best = np.nan_to_num(totals, nan=np.inf).argmin(axis=0)
     return np.array(options)[best, np.arange(len(rough))]
 

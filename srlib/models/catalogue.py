@@ -95,6 +95,12 @@ def log_gamma_start(x: np.ndarray) -> Values:
     return {"alpha": np.exp(centre - digamma(beta + 1 / 6)), "beta": beta}
 
 
+def log_gamma_power_integral(gamma: sp.Expr, shape: sp.Expr) -> sp.Expr:
+    """The integral of the density of a gamma variable's logarithm, to the power ``gamma``."""
+    area = sp.loggamma(shape * gamma) - shape * gamma * sp.log(gamma)
+    return sp.exp(area - gamma * sp.loggamma(shape))
+
+
 def _log_gamma_sample(
     rng: np.random.Generator, size: tuple[int, ...], alpha: np.ndarray, beta: np.ndarray
 ) -> np.ndarray:
@@ -118,9 +124,7 @@ def LogGamma() -> Model:
         params={"alpha": "positive", "beta": "positive"},
         sample=_log_gamma_sample,
         start=log_gamma_start,
-        power_integral=lambda gamma, alpha, beta: sp.exp(
-            sp.loggamma(beta * gamma) - gamma * sp.loggamma(beta) - beta * gamma * sp.log(gamma)
-        ),
+        power_integral=lambda gamma, alpha, beta: log_gamma_power_integral(gamma, beta),
         name="LogGamma",
     )
 
@@ -144,6 +148,10 @@ def Exponential() -> Model:
         sample=lambda rng, size, rate: rng.standard_exponential(size) / rate,
         start=lambda x: {"rate": math.log(2) / np.median(x, axis=-1)},
         power_integral=lambda gamma, rate: sp.exp((gamma - 1) * sp.log(rate)) / gamma,
+        log_scale={
+            "power_integral": lambda gamma, rate: log_gamma_power_integral(gamma, sp.S.One),
+            "peak": lambda rate: -sp.S.One,
+        },
         name="Exponential",
     )
 

@@ -99,7 +99,8 @@ class Integrated(Supplied):
         """The same, as SymPy's own integral or sum."""
         support = model.support
         span = (0, support.period) if support.period else (support.low, support.high)
-        return (sp.Sum if support.discrete else sp.Integral)(self.args[0], (model.x[0], *span))
+        integrand = self.args[0] * sp.exp(-model.log_jacobian)
+        return (sp.Sum if support.discrete else sp.Integral)(integrand, (model.x[0], *span))
 
 
 class LogConstant(Supplied):
@@ -124,7 +125,7 @@ class LogConstant(Supplied):
 
     def written_out(self, model: Model) -> sp.Expr:
         """The same, with SymPy's own integral or sum."""
-        return sp.log(Integrated(sp.exp(self.args[0])).written_out(model))
+        return sp.log(Integrated(sp.exp(self.args[0])).written_out(model.kernel))
 
 
 def chain_rule(function: Any, parts: list[Derivatives], count: int, order: int) -> Derivatives:
@@ -154,6 +155,41 @@ def normalised(model: Model) -> Model:
             "srlib integrates in one dimension only. Use Hyvarinen(), or add the constant."
         )
     return _Normalised(model)
+
+
+class _OnLogScale(Model):
+    def __init__(self, model: Model) -> None:
+        vars(self).update(vars(model), **({"peak": None, "power_integral": None} | model.log_scale))
+        (x,), support, self._plain = model.x, model.support, model
+        low, high = (sp.nsimplify(end, rational=True) for end in (support.low, support.high))
+        gaps = [gap for gap in (x - low, high - x) if not gap.has(sp.oo)]
+        self.log_jacobian = sp.Add(*map(sp.log, gaps)) - sp.log(high - low if gaps[1:] else 1)
+        self.log_density = model.log_density + self.log_jacobian
+
+    @np.errstate(all="ignore")
+    def logpdf(self, x: np.ndarray, values: Values) -> np.ndarray:
+        result = self._plain.logpdf(x, values) + np.log(self.support.slope(self.support.to_line(x)))
+        return np.where(np.isnan(result), -np.inf, result)
+
+
+def has_log_scale(model: Model) -> bool:
+    """Whether a row is one continuous value, on a support with an end."""
+    return bool(model.support.edges) and not (model.support.discrete or model.dim)
+
+
+@cache
+def on_log_scale(model: Model) -> Model:
+    """The model with the density of log x, or of the log odds if its support has two ends.
+
+    The data stay as they are: only the measure changes, from dx to dx / x. A pole at an end of the
+    support becomes an exponential tail, and a scale becomes a location.
+    """
+    if not has_log_scale(model):
+        raise InferenceError(
+            f"log_scale=True needs one continuous value in each row, and a support with an end. "
+            f"{model.name} has no such scale: leave it out."
+        )
+    return _OnLogScale(normalised(model))
 
 
 _evaluator_of = cache(Evaluator)

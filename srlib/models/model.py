@@ -12,7 +12,7 @@ import sympy as sp
 
 from srlib.branches import BRANCHING
 from srlib.derivatives import compile_derivatives
-from srlib.errors import InferenceError, check_choice, check_count, listing
+from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
 from srlib.models.domains import PARAMETER_DOMAINS, POSITIVE, REAL, SUPPORTS, Domain, parse_domain
 from srlib.models.rewriting import through_link, without_overflow
 
@@ -59,6 +59,9 @@ class Model:
     peak
         ``peak(**params)`` returns the largest log density as a SymPy expression. It sets the scale
         of a row's weight. Without it srlib searches for it.
+    log_scale
+        A dict with the ``power_integral`` and the ``peak`` of the density of log x, for
+        ``Tsallis(log_scale=True)``. Without it they are found numerically.
     quadrature
         ``quadrature(loss, **params)`` takes arrays of shape (batch, 1) and returns the nodes and
         weights of a rule for expectations. It may use two facts to save nodes: ``loss.quadratic``,
@@ -98,6 +101,7 @@ class Model:
         start: Callable[[np.ndarray], Values] | None = None,
         power_integral: Callable[..., sp.Expr] | None = None,
         peak: Callable[..., sp.Expr] | None = None,
+        log_scale: Mapping[str, Callable[..., sp.Expr]] | None = None,
         quadrature: Callable[..., tuple[np.ndarray, np.ndarray]] | None = None,
         dim: int | None = None,
         margin: Callable[[tuple[int, ...]], Model] | None = None,
@@ -116,6 +120,8 @@ class Model:
                 "A model on the sphere needs dim=, the length of its unit vectors."
             )
         self.power_integral, self.peak, self.quadrature = power_integral, peak, quadrature
+        self.log_scale = check_names("log_scale", log_scale or {}, ["power_integral", "peak"])
+        self.log_jacobian = sp.S.Zero  # added to the log density, if that is of transformed data
         self.known = dict(known or {})
         if clash := set(self.known) & set(self.params):
             raise InferenceError(f"{listing(clash)} is in both params and known. Drop one.")
@@ -227,6 +233,7 @@ def rewritten(
     options = {key: getattr(model, key) for key in ("support", "normalised", "linear", "known")}
     options |= {"sample": numeric(model.sample), "quadrature": numeric(model.quadrature)}
     options |= {"power_integral": symbolic(model.power_integral), "peak": symbolic(model.peak)}
+    options |= {"log_scale": {key: symbolic(hook) for key, hook in model.log_scale.items()}}
     options |= {"name": model.name} | changes
     new = Model(symbolic(lambda x, **at: model.log_density), params=params, **options)
     replaced = rule(**new.symbols)

@@ -116,7 +116,7 @@ def log_peak(model: Model, values: Values) -> np.ndarray:
         points = (_summit(model, _on_line(model, at, jacobian=j))[0] for j in (False, True))
         peak, typical = (model.logpdf(from_line(model.support, point), at) for point in points)
         # A density with a pole has no peak, so the bulk of the distribution stands in for it.
-        return [np.where(peak < typical + 5, peak, typical)[:, 0]]
+        return [np.where(peak < typical + 5, np.maximum(peak, typical), typical)[:, 0]]
 
     # The most likely count jumps as the predictor moves, so its probability is not smooth.
     return at_each(peaks, centred(model, values), None if model.support.discrete else model)[0]

@@ -12,7 +12,7 @@ from scipy.special import exprel, ndtri, softmax, stdtrit
 
 from srlib.errors import check_number
 from srlib.models import quadrature
-from srlib.models.catalogue import log_gamma_start, median_and_spread
+from srlib.models.catalogue import log_gamma_power_integral, log_gamma_start, median_and_spread
 from srlib.models.model import Model, Values
 from srlib.models.special import IfPositive, Log1pRatio
 
@@ -182,6 +182,10 @@ def Gamma() -> Model:
         sample=lambda rng, size, mean, shape: mean / shape * rng.standard_gamma(shape, size),
         start=_gamma_start,
         power_integral=_gamma_power_integral,
+        log_scale={
+            "power_integral": lambda gamma, mean, shape: log_gamma_power_integral(gamma, shape),
+            "peak": lambda mean, shape: shape * (sp.log(shape) - 1) - sp.loggamma(shape),
+        },
         name="Gamma",
     )
 
@@ -223,6 +227,12 @@ def Weibull() -> Model:
         sample=lambda rng, size, scale, shape: scale * rng.weibull(shape, size),
         start=_weibull_start,
         power_integral=power_integral,
+        log_scale={
+            "power_integral": lambda gamma, scale, shape: (
+                log_gamma_power_integral(gamma, sp.S.One) * sp.exp((gamma - 1) * sp.log(shape))
+            ),
+            "peak": lambda scale, shape: sp.log(shape) - 1,
+        },
         quadrature=lambda _, scale, shape: (
             scale * np.exp(-_GUMBEL_NODES / shape),
             _GUMBEL_WEIGHTS,

@@ -12,6 +12,7 @@ from srlib.engine.objective import Objective
 from srlib.engine.record import Start
 from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
 from srlib.models.dispersed import weighted_gamma
+from srlib.models.integrals import has_log_scale
 from srlib.models.model import Model
 from srlib.models.responses import Gamma
 from srlib.models.sphere import Directional, frame_at
@@ -38,11 +39,20 @@ def check_model(model: Any) -> Model:
     return model
 
 
-def default_score(model: Model) -> Score:
-    """Hyvärinen without a normalising constant, pairwise for clusters, and otherwise Tsallis."""
+def default_score(model: Model, x: np.ndarray) -> Score:
+    """Hyvärinen without a normalising constant, pairwise for clusters, and otherwise Tsallis.
+
+    That is on the log scale if the support has an end, unless one of ``x`` lies on it.
+    """
     if not model.normalised:
         return Hyvarinen()
-    return Pairwise() if model.margin else Tsallis()
+    if model.margin:
+        return Pairwise()
+    return Tsallis(log_scale=has_log_scale(model) and not _on_an_end(model, x).any())
+
+
+def _on_an_end(model: Model, x: np.ndarray) -> np.ndarray:
+    return (x == model.support.low) | (x == model.support.high)
 
 
 def specify(
@@ -58,7 +68,7 @@ def specify(
 
     ``extras`` may hold an offset and var_weights.
     """
-    score, extras = default_score(model) if score is None else check_score(score), extras or {}
+    score, extras = default_score(model, x) if score is None else check_score(score), extras or {}
     held: dict[str, Any] = read_values("fixed", fixed, domains_of(model, sides))
     known, offset, spread = read_known(model) if known is None else known, None, None
     if "offset" in extras:
@@ -80,6 +90,11 @@ def specify(
     objective = Objective(model, score, x, predictors, held, known=known).scored_by(score)
     if not objective.names:
         raise InferenceError("Every parameter is fixed, so nothing is left to estimate. Free one.")
+    if objective.model.log_jacobian != 0 and (ends := _on_an_end(model, x)).any():
+        raise InferenceError(
+            f"{ends.sum():,} of the values lie on an end of the support, where they have no "
+            "logarithm. Leave out log_scale=True."
+        )
     return objective
 
 
@@ -97,7 +112,7 @@ def _scalable(model: Model) -> str:
 
 def specify_at(
     model: Any,
-    score: Score,
+    score: Score | None,
     theta: Any,
     fixed: Any,
     design: Any,
@@ -125,7 +140,8 @@ def specify_at(
         sides = [Side([str(name) for name in table.columns], X)]
     n = len(sides[0].X) if sides else n
     shape = (1, n, model.dim) if model.dim else (1, n)
-    objective = specify(model, score, np.zeros(shape), fixed, sides, known, extras)
+    inside = model.support.from_line(0.0) if has_log_scale(model) else 0.0
+    objective = specify(model, score, np.full(shape, inside), fixed, sides, known, extras)
     held = dict(fixed) if fixed is not None else {}
     given = check_names("theta", theta, [*objective.names, *held])
     if clash := [name for name in held if name in given and given.pop(name) != held[name]]:

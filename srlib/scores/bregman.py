@@ -10,8 +10,10 @@ import sympy as sp
 
 from srlib.derivatives import compile_derivatives
 from srlib.errors import InferenceError, check_choice, check_number
+from srlib.models.integrals import on_log_scale
+from srlib.models.model import Model
 from srlib.scores.base import MAX_GAMMA, Integrator, Score
-from srlib.scores.terms import GAMMA
+from srlib.scores.terms import GAMMA, Term
 
 _DENSITY = sp.Symbol("p", positive=True)
 
@@ -43,6 +45,10 @@ class Tsallis(Score):
     by the estimated mean squared error of Warwick and Jones (2005), iterated as in Basak, Basu and
     Jones (2021); like the default score, it then deletes the rows that have no weight.
 
+    With ``log_scale``, p is the density of log x, or of the log odds if the support has two ends.
+    The model and its parameters are unchanged. That density has no pole, and its height does not
+    depend on a scale, so the default score uses it wherever the data have a logarithm.
+
     Examples
     --------
     >>> import srlib as sr
@@ -55,6 +61,7 @@ class Tsallis(Score):
     symbol: ClassVar[sp.Symbol] = GAMMA
     gamma: Any = None
     efficiency: float | None = field(default=None, kw_only=True)
+    log_scale: bool = field(default=False, kw_only=True)
     adaptive: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -72,14 +79,17 @@ class Tsallis(Score):
             object.__setattr__(self, "gamma", gamma)
 
     def __repr__(self) -> str:
-        if self.adaptive:
-            return "Tsallis('auto')"
         setting = f"gamma={self.gamma:.5g}" if self.gamma else f"efficiency={self.efficiency:g}"
-        return f"Tsallis({setting})"
+        setting = "'auto'" if self.adaptive else setting
+        return f"Tsallis({setting}{', log_scale=True' if self.log_scale else ''})"
 
     def with_gamma(self, gamma: float) -> Score:
         """See `Score.with_gamma`."""
-        return Tsallis(gamma)
+        return Tsallis(gamma, log_scale=self.log_scale)
+
+    def term(self, model: Model, given: int = 0) -> Term:
+        """See `Score.term`."""
+        return super().term(on_log_scale(model) if self.log_scale else model, given)
 
     def loss(self, log_density: sp.Expr, x: Any, integral: Integrator) -> sp.Expr:
         """See `Score.loss`."""

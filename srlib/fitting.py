@@ -18,6 +18,7 @@ from srlib.models.catalogue import Normal
 from srlib.models.model import Model
 from srlib.models.sphere import Directional
 from srlib.reading.samples import Sample, read_sample, varying
+from srlib.reading.sides import refuse_codes
 from srlib.reading.specification import check_model, read_start, specify
 from srlib.results.direction_fit import fit_direction
 from srlib.results.fit import Fit
@@ -49,8 +50,8 @@ def fit(
         By default Tsallis; Hyvärinen for an unnormalised model; pairwise for clusters. The default
         Tsallis score takes the lowest gamma, from that of 95% efficiency upwards, whose fit agrees
         with all the more robust ones. Rows that this fit all but rules out are deleted, and counts
-        get a free `Fit.dispersion`. A score that you give, unless it is ``Tsallis("auto")``, is
-        minimised as it is, on every row.
+        get a free `Fit.dispersion`. A positive or bounded response is scored on the log scale. A
+        score that you give, unless it is ``Tsallis("auto")``, is minimised as it is, on every row.
     fixed
         Parameters to hold, as in ``{"mu": 0}``.
     groups
@@ -170,6 +171,8 @@ def regress(
     objective = specify(
         model, score, sample.x[None], fixed, table.sides, sample.known, sample.extras
     )
+    if objective.design and objective.loss.bounded:
+        refuse_codes(table.sides[0], sample.labels)
     fitted = _estimate(model, objective, score, start, information, sample)
     return Fit(fitted, sample, formula if isinstance(formula, str) else list(formula), table)
 

@@ -47,17 +47,25 @@ def test_a_code_for_a_missing_covariate_in_a_count_regression(code, seed):
     assert agree(fit, sr.regress("y ~ x", data[1:], model=sr.Poisson()), ["Intercept", "x"])
 
 
-@pytest.mark.parametrize("code", [9999, 999_999, 1e7])
-def test_a_rejected_row_of_extreme_leverage(code):
+@pytest.mark.parametrize("score", [None, sr.Tsallis(1.3)], ids=str)
+@pytest.mark.parametrize("code", [9999, 999_999, 9_999_999])
+def test_a_rejected_row_of_extreme_leverage(code, score):
+    data = line(60, 1).assign(z=np.random.default_rng(5).normal(size=60))
+    near, far = (
+        sr.regress("y ~ x + z", data.assign(x=np.r_[value, data["x"][1:]]), score=score)
+        for value in (100, code)
+    )
+    assert "fitted exactly" not in str(far.summary(method="wald"))
+    np.testing.assert_allclose([far.params, far.bse], [near.params, near.bse], 1e-3)
+    found = far.posterior(rng=1, ess=500).draws["x"].median()
+    assert abs(found - far.params["x"]) < 0.3 * far.bse["x"]
+
+
+def test_a_code_too_large_to_set_aside_is_named():
     data = line(60, 1)
-    data.loc[0, "x"] = code
-    fit = sr.regress("y ~ x", data)
-    assert "fitted exactly" not in str(fit.summary(method="wald"))
-    try:
-        found = fit.posterior(rng=1, ess=500).draws["x"].median()
-    except sr.InferenceError as error:
-        found = fit.params["x"] * ("replace them with NaN" in str(error))
-    assert abs(found - fit.params["x"]) < 0.3 * fit.bse["x"]
+    data.loc[7, "x"] = 999_999_999
+    with pytest.raises(sr.InferenceError, match=r"'x' is millions .* in row 7 .* NaN"):
+        sr.regress("y ~ x", data)
 
 
 @pytest.mark.parametrize("n", [9, 20, 200])

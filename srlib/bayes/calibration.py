@@ -97,8 +97,8 @@ def calibrate(fitted: Estimate, name: str, root: str, coordinates: Any) -> Calib
         if not np.isfinite(inverse(np.stack([K, G]))).all():
             raise InferenceError(
                 "The information is too near singular to calibrate a posterior, as when a row of "
-                "no weight has a covariate a million times the others'. If such values are codes "
-                "for missing ones, replace them with NaN."
+                "little weight has a covariate a million times the others'. If such values are "
+                "codes for missing ones, replace them with NaN."
             )
         if objective.curve and name != "curvature":
             # A linear map would carry the draws off a curved ridge, so the weight does its work.

@@ -20,7 +20,9 @@ _MARGIN = 4.0
 def circular_plane(design: Design, y: np.ndarray, circle: Domain) -> Plane:
     """The best of the planes that the guesses lead to."""
     assert circle.period
-    guesses = [_mean_direction(y, circle) + turn * circle.period for turn in (0, 1 / 3, -1 / 3)]
+    guesses = [
+        circle.mean_direction(y, 1)[:, None] + turn * circle.period for turn in (0, 1 / 3, -1 / 3)
+    ]
     planes = []
     for guess in (*guesses, _grown(design, y, circle) @ design.matrix.T):
         first = plane(design, circle.wrap(y, guess)).coefficients
@@ -38,16 +40,12 @@ def _cosine(angles: np.ndarray, circle: Domain) -> np.ndarray:
     return np.cos(2 * np.pi / circle.period * angles)
 
 
-def _mean_direction(angles: np.ndarray, circle: Domain) -> np.ndarray:
-    assert circle.period
-    unit = 2 * np.pi / circle.period
-    return np.angle(np.exp(1j * unit * angles).sum(axis=1, keepdims=True)) / unit
-
-
 def _grown(design: Design, y: np.ndarray, circle: Domain) -> np.ndarray:
     n, p = design.matrix.shape
     order, count = np.argsort(design.leverage.round(10), kind="stable"), max(3 * p, n // 16)
-    grown = least_squares(design, _mean_direction(y[:, order[:count]], circle) * np.ones(n))
+    grown = least_squares(
+        design, circle.mean_direction(y[:, order[:count]], 1)[:, None] * np.ones(n)
+    )
     while count < n:
         central = np.isin(np.arange(n), order[:count])
         for _ in range(2):

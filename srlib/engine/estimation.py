@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import dispersion, efficiency, failures, starts, tuning
+from srlib.engine.conditioning import reconditioned
 from srlib.engine.deletion import Rungs
 from srlib.engine.ladder import SUBSAMPLE, Ladder
 from srlib.engine.objective import Objective
@@ -41,10 +42,11 @@ def fit_one(
         plain = estimate(thinned(objective, 600).scored_by(LogScore()), start, rivals=False)
         check_defined(plain.objective, plain.theta if plain.regular[0] else plain.start)
     result = estimate(objective, start, information, default=default, groups=groups)
-    objective, solution = result.objective, result.solution
-    for found in (solution, result.rival):
-        found.theta[:] = objective.chart.wrap(found.theta)
+    for found in (result.solution, result.rival):
+        found.theta[:] = result.objective.chart.wrap(found.theta)
     failures.check_curve(result, labels)
+    result = reconditioned(result)
+    objective, solution = result.objective, result.solution
     if result.regular[0]:
         check_defined(objective, solution.theta)
     elif np.isfinite(objective.chart.to_line(result.start)).all():

@@ -19,6 +19,7 @@ from srlib.engine.ordering import thinned, thinning
 from srlib.engine.solver import Status, minimise
 
 SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
+SCREEN_ROWS = 3000  # and on which its rungs are first compared
 ALPHA_PER_ROW = 0.07
 # Covariate weights apply in full from this height. Even a twentieth of its weight lets a far-out
 # group carry a fit, so they must come in as soon as the bottom rung is left.
@@ -109,6 +110,10 @@ class Ladder:
     def fit(self, objective: Objective, start: np.ndarray) -> Rungs:
         """Minimise a `scored` objective on all its rows, from a ``start`` that is near already."""
         first = with_deletions(objective, start)
+        if isinstance(first, dispersion.Widened) and first.n > SCREEN_ROWS:
+            # The score is so flat in a dispersion near 1 that it would cut every joint step short.
+            moved = minimise(*dispersion.held(first, start, dispersion.SHAPE)).theta
+            start = np.c_[moved, start[:, moved.shape[1] :]]
         return refitted(objective, minimise(first, start), first)
 
     @np.errstate(all="ignore")

@@ -143,8 +143,15 @@ def _working_weights(
     redescends = objective.loss.bounded | (curvature < 0).any(axis=1, keepdims=True)
     weights = np.maximum(curvature, squares * (redescends / (4 * dispersion[:, None])))
     floor = 1e-9 * weights.mean(axis=1, keepdims=True)
+    if objective.design:  # a row of no weight may be far longer than the rest
+        floor = floor / np.maximum(objective.design.leverage, 1)
     weights = np.where(np.isfinite(floor) & (floor > 0), np.maximum(weights, floor), 1.0)
     return weights, dispersion * objective.count / np.maximum(objective.count - objective.p, 1)
+
+
+def _leverages(Z: np.ndarray) -> np.ndarray:
+    """The diagonal (batch, n, 1) of the hat matrix of orthonormal columns."""
+    return np.einsum("bij,bij->bi", Z, Z)[..., None]
 
 
 def _gain(leverage: np.ndarray) -> np.ndarray:
@@ -152,7 +159,7 @@ def _gain(leverage: np.ndarray) -> np.ndarray:
 
 
 def _adjust_rows(Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray) -> _Adjusted:
-    leverage = np.einsum("bij,bij->bi", Z, Z)[..., None]
+    leverage = _leverages(Z)
     gain = _gain(leverage)
     alone = Z[:, (gain == 0).any(axis=(0, 2))] * (gain == 0)[:, (gain == 0).any(axis=(0, 2))]
     return _Adjusted(gradients * gain, alone.mT @ alone, _row_noise(Z, contrasts))
@@ -160,7 +167,7 @@ def _adjust_rows(Z: np.ndarray, gradients: np.ndarray, contrasts: np.ndarray) ->
 
 def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """Half the variance of the estimated variance of each unit contrast, (batch, m)."""
-    gain, count = _gain(np.einsum("bij,bij->bi", Z, Z)[..., None]), contrasts.shape[-1]
+    gain, count = _gain(_leverages(Z)), contrasts.shape[-1]
     size, n, p = Z.shape
     width, parts = max(2**22 // (size * n), 1), []
     if 4 * p * p < min(n, count):
@@ -177,7 +184,7 @@ def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
             noise += np.einsum("bim,bim->bm", shares, hat @ shares)
         elif paired:
             products = _outer_rows(Z)
-            own = np.square(shares * np.einsum("bij,bij->bi", Z, Z)[..., None]).sum(axis=1)
+            own = np.square(shares * _leverages(Z)).sum(axis=1)
             noise += np.maximum(np.square(products.mT @ shares).sum(axis=1) - own, 0)
         parts.append(noise)
     return np.concatenate(parts, axis=1)
@@ -186,7 +193,7 @@ def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
 def _quartic_noise(Z: np.ndarray, gain: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """`_row_noise` for many contrasts c: a quadratic form in c ⊗ c, summed over the rows once."""
     size, _, p = Z.shape
-    rows, leverage = _outer_rows(Z), np.einsum("bij,bij->bi", Z, Z)[..., None]
+    rows, leverage = _outer_rows(Z), _leverages(Z)
     pairs = rows.mT @ (gain**2 * rows)
     form = rows.mT @ (((gain > 0) - (gain**2 * leverage) ** 2) * rows) + pairs @ pairs
     blocks = np.array_split(contrasts.mT, 1 + size * contrasts.shape[-1] * p * p // 2**20, axis=1)
@@ -203,7 +210,7 @@ def _adjust_groups(
 ) -> _Adjusted:
     size, _, p = Z.shape
     shares = group_sums((Z @ contrasts) ** 2, groups)
-    leverage = group_sums(np.einsum("bij,bij->bi", Z, Z)[..., None], groups)
+    leverage = group_sums(_leverages(Z), groups)
     heavy = np.flatnonzero((leverage > _NEGLIGIBLE).any(axis=(0, 2)))
     order, ends = np.argsort(groups, kind="stable"), np.r_[0, np.cumsum(np.bincount(groups))]
     unseen, overlaps = np.zeros((size, p, p)), []

@@ -105,6 +105,10 @@ class Objective(Layout):
         gamma = np.full(1, score.gamma or np.nan) if gamma is None else gamma
         return replace(self, score=score, gamma=gamma)
 
+    def driven_by(self, design: Design, which: int = 0) -> Objective:
+        """The same samples, with another ``design`` as one of the predictors."""
+        return replace(self, predictors=self.predictors | {self.driven[which]: design})
+
     def take(self, batch: slice | np.ndarray) -> Objective:
         """Some samples of the batch."""
         if self.size == 1:
@@ -169,7 +173,7 @@ class Objective(Layout):
         """The diagonal (n,) of the hat matrix of one sample's first predictor."""
         if self.curve:
             return self.jacobian(theta).blocks[0].leverages(_ONE)[0]
-        return self.design.leverage if self.design else np.full(self.n, 1 / self.n)
+        return np.minimum(self.design.leverage, 1) if self.design else np.full(self.n, 1 / self.n)
 
     @property
     def without_expansions(self) -> str | None:

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import Rungs, with_deletions
-from srlib.engine.ladder import ALPHA_PER_ROW, Ladder, flexibility, largest_alpha
+from srlib.engine.ladder import ALPHA_PER_ROW, SCREEN_ROWS, Ladder, flexibility, largest_alpha
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinning
 from srlib.engine.solver import Status
@@ -18,7 +18,6 @@ from srlib.engine.spreads import fanning
 HEIGHTS = np.linspace(1, 0, 5)
 _CANDIDATES = np.r_[np.arange(20, 0, -1) / 20, 0.01]  # of alpha; 0.01 stands for the log score
 _HALVINGS = 4
-_SCREEN_ROWS = 3000
 # A squared distance per row, as of a shift by a quarter of sigma or of a scale by a fifth. No model
 # fits a large sample exactly, and a smaller disagreement than this is no sign of outliers.
 _NEGLIGIBLE = 0.04
@@ -114,7 +113,7 @@ def by_agreement(ladder: Ladder, groups: np.ndarray | None) -> Choice:
     The height is interpolated to where the disagreement crosses its critical value, so that it
     moves continuously with the data.
     """
-    if (rows := thinning(ladder.objective, _SCREEN_ROWS)) is not None:
+    if (rows := thinning(ladder.objective, SCREEN_ROWS)) is not None:
         # If these rows put the disagreement far below what is negligible, all the rows would too.
         some = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         screened = _compared(ladder.rows(rows), some)

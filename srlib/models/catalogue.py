@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -13,7 +14,7 @@ from srlib.errors import check_count
 from srlib.models.domains import RADIANS, Domain
 from srlib.models.gaussian import equicorrelate, standard_rule, vector_rule
 from srlib.models.model import MAX_DIM, Model, Values
-from srlib.models.quadrature import Shape
+from srlib.models.quadrature import Shape, grid
 from srlib.models.special import LogBessel
 
 
@@ -101,6 +102,13 @@ def log_gamma_power_integral(gamma: sp.Expr, shape: sp.Expr) -> sp.Expr:
     return sp.exp(area - gamma * sp.loggamma(shape))
 
 
+def _log_gamma_rule(_: Shape, alpha: np.ndarray, beta: np.ndarray) -> Any:
+    """At a distance d from its mode, the log density has changed by beta (1 + d - exp(d))."""
+    mode, reach = np.log(alpha * beta), 50 / beta + np.sqrt(100 / beta)
+    extent = mode, np.minimum(beta**-0.5, 1), mode - reach, mode + np.log1p(reach)
+    return grid(LogGamma(), {"alpha": alpha, "beta": beta}, extent=extent)[:2]
+
+
 def _log_gamma_sample(
     rng: np.random.Generator, size: tuple[int, ...], alpha: np.ndarray, beta: np.ndarray
 ) -> np.ndarray:
@@ -125,6 +133,7 @@ def LogGamma() -> Model:
         sample=_log_gamma_sample,
         start=log_gamma_start,
         power_integral=lambda gamma, alpha, beta: log_gamma_power_integral(gamma, beta),
+        quadrature=_log_gamma_rule,
         name="LogGamma",
     )
 
@@ -159,7 +168,7 @@ def Exponential() -> Model:
 @np.errstate(all="ignore")
 def _von_mises_start(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A circular median, found from the mean direction, and kappa from the median distance."""
-    mu = np.angle(np.exp(1j * angles).sum(axis=-1))
+    mu = RADIANS.mean_direction(angles, -1)
     for _ in range(3):
         shift, spread = median_and_spread(RADIANS.wrap(angles - mu[:, None]))
         mu = mu + shift

@@ -40,6 +40,14 @@ class Domain:
             return value
         return value - self.period * np.round((value - centre) / self.period)
 
+    def mean_direction(
+        self, angles: np.ndarray, axis: int | None = None, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The direction of the sum of the unit vectors at some ``angles`` on this circle."""
+        assert self.period
+        unit = 2 * np.pi / self.period
+        return np.angle(np.average(np.exp(1j * unit * angles), axis, weights)) / unit
+
     @np.errstate(all="ignore")
     def to_line(self, value: Any) -> np.ndarray:
         """Apply the identity, the log or the logit, according to the number of edges."""

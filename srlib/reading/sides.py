@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import sympy as sp
 
 from srlib.engine.curve import Curve
@@ -13,6 +14,9 @@ from srlib.engine.design import Design
 from srlib.errors import InferenceError, listing
 from srlib.models.domains import REAL, Domain
 from srlib.models.model import LINKS, Model
+from srlib.reading.tables import refuse_rows
+
+_FARTHEST = 2e7  # in distances from a column's median to its nearer quartile
 
 
 class Side(NamedTuple):
@@ -61,6 +65,24 @@ def domains_of(model: Model, sides: Sequence[Side]) -> dict[str, Domain]:
             )
         domains = side.domains | domains
     return domains
+
+
+def refuse_codes(side: Side, index: pd.Index) -> None:
+    """Refuse values of a covariate so remote that, beside them, the rest would lose their digits.
+
+    A robust score may set such rows aside, and must then work with the rest alone.
+    """
+    quartiles = np.quantile(side.X[:: max(len(side.X) // 1000, 1)], [0.25, 0.5, 0.75], axis=0)
+    for name, values, (low, middle, high) in zip(side.columns, side.X.T, quartiles.T, strict=True):
+        reach = _FARTHEST * min(middle - low, high - middle)
+        if "(" not in name and 0 < reach < max(values.max() - middle, middle - values.min()):
+            refuse_rows(
+                np.abs(values - middle) > reach,
+                index,
+                f"{name!r} is millions of times further from its median in {{rows}} than in a "
+                "typical row. If those values are codes for missing ones, replace them with NaN. "
+                "If they are real, use the logarithm of that column.",
+            )
 
 
 def predictor_of(

@@ -301,9 +301,7 @@ def mean_of(domain: Domain, values: np.ndarray, weights: Any, near: float) -> fl
     """The mean, or for an angle the mean direction within half a turn of ``near``."""
     if not domain.period:
         return float(np.average(values, weights=weights))
-    unit = 2 * np.pi / domain.period
-    resultant = np.average(np.exp(1j * unit * (values - near)), weights=weights)
-    return float(near + np.angle(resultant) / unit)
+    return float(near + domain.mean_direction(values - near, None, weights))
 
 
 def sample_posterior(

@@ -92,9 +92,14 @@ def check_count(what: str, value: Any, low: int, high: int) -> int:
 
 
 def check_rng(rng: Seed) -> np.random.Generator:
-    """Turn a seed into a generator."""
+    """Turn a seed into a generator that can spawn others."""
     try:
-        return np.random.default_rng(rng)
+        if isinstance(rng, np.random.RandomState):
+            rng = rng.randint(2**31, size=4).tolist()
+        generator = np.random.default_rng(rng)
+        if generator.bit_generator.seed_seq is None:  # as for one that was given a key
+            return np.random.default_rng(generator.integers(2**63, size=2))
+        return generator
     except (TypeError, ValueError):
         raise InferenceError(
             f"rng must be a whole number of at least 0 or a NumPy Generator, not {rng!r}."

@@ -76,7 +76,7 @@ def coverage(
         As in `regress`, with ``design`` as the data. It needs no response, and ``theta`` has the
         names that the fit would have.
     contamination
-        ``(fraction, frozen SciPy distribution)``. Each observation, or each error of a regression
+        ``(fraction, SciPy distribution)``. Each observation, or each error of a regression
         with additive errors, is replaced independently with that chance.
     information, start, fixed
         As in `fit`.
@@ -116,7 +116,7 @@ def coverage(
     methods = [methods] if isinstance(methods, str) else list(methods)
     if not isinstance(scores, Mapping):
         listed = list(scores) if isinstance(scores, Sequence) else [scores]
-        scores = {"default" if score is None else str(score): score for score in listed}
+        scores = dict(zip(_labels(listed), listed, strict=True))
     if not (scores and methods):
         raise InferenceError("Give at least one score and one method.")
     check_choice("information", information, INFORMATION)
@@ -223,7 +223,10 @@ class _Study:
         x = objective.simulate(self.truth, rng, size).x
         if self.contamination:
             fraction, distribution = self.contamination
-            others = distribution.rvs(size=x.shape, random_state=rng)
+            if hasattr(distribution, "rvs"):
+                others = distribution.rvs(size=x.shape, random_state=rng)
+            else:
+                others = distribution.sample(x.shape, rng=rng)
             if objective.located:
                 others = others + objective.predictor(self.truth)
             hit = rng.random(x.shape[:2]) < fraction
@@ -252,12 +255,19 @@ class _Study:
         return ndtri(min(above, 1.0)), upper - lower
 
 
+def _labels(scores: list[Score | None]) -> list[str]:
+    """Each score's name, with its position if another prints alike."""
+    names = ["default" if score is None else str(score) for score in scores]
+    return [name if names.count(name) == 1 else f"{name} [{j}]" for j, name in enumerate(names)]
+
+
 def _read_contamination(given: Any) -> tuple[float, Any] | None:
     if given is None:
         return None
-    if not (isinstance(given, tuple | list) and len(given) == 2 and hasattr(given[1], "dist")):
+    law = given[1] if isinstance(given, tuple | list) and len(given) == 2 else None
+    if isinstance(law, type) or not (hasattr(law, "dist") or hasattr(law, "icdf")):
         raise InferenceError(
-            "contamination must be a fraction and a frozen SciPy distribution, as in "
+            "contamination must be a fraction and a SciPy distribution with its parameters, as in "
             "(0.1, scipy.stats.norm(100, 30))."
         )
     return check_number("The contaminated fraction", given[0], 0, 1, closed=True), given[1]

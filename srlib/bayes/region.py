@@ -166,7 +166,8 @@ def _first_guess(
     for name, distribution in target.prior.given.items():
         j = objective.names.index(name)
         domain = objective.circles.domains[j]
-        quantiles = domain.to_line(distribution.ppf([1e-4, 0.16, 0.5, 0.84, 1 - 1e-4]))
+        inverse = distribution.ppf if hasattr(distribution, "ppf") else distribution.icdf
+        quantiles = domain.to_line(inverse([1e-4, 0.16, 0.5, 0.84, 1 - 1e-4]))
         quantiles += domain.wrap(quantiles[2], centre[j]) - quantiles[2] if domain.period else 0.0
         prior_reach[:, j] = np.nan_to_num([-1, 1] * (quantiles[[0, -1]] - centre[j]), posinf=0.0)
         if np.isfinite(quantiles[1:4]).all():

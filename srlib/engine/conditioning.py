@@ -24,7 +24,7 @@ def reconditioned(fitted: Estimate) -> Estimate:
     weights = objective.weights if fitted.ladder else row_weights(objective, fitted.theta)[None]
     if weights is None or np.linalg.cond(design.gram(weights)[0]) < _WORST:
         return fitted
-    R = np.linalg.qr(np.sqrt(weights.T / objective.n) * design.matrix, mode="r")
+    R = np.asarray(np.linalg.qr(np.sqrt(weights.T / objective.n) * design.matrix, mode="r"))
     if np.linalg.matrix_rank(R) < objective.p:
         return fitted
     undo, change = np.linalg.inv(R), np.eye(len(objective.names))

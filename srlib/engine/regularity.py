@@ -11,7 +11,7 @@ import numpy as np
 from srlib.engine.moments import OUTERMOST
 from srlib.engine.objective import Objective
 from srlib.errors import InferenceError, listing
-from srlib.models.integrals import Evaluator
+from srlib.models.integrals import Evaluator, has_log_scale
 from srlib.models.interpolation import flatten
 from srlib.models.model import Model, Values
 from srlib.scores.bregman import LogScore
@@ -64,9 +64,12 @@ def check_defined(objective: Objective, theta: np.ndarray) -> None:
             "fixed=, or give Tsallis a larger gamma."
         )
     if not (loss.may_vanish or (np.array(tails) < 1e-3).all()):
+        cure = "another score, a smaller gamma or Hyvarinen()'s default weight"
+        if loss.bounded and has_log_scale(model) and model.log_jacobian == 0:
+            cure = "the default score, or Tsallis(log_scale=True)"
         raise InferenceError(
             f"{pair} is undefined at these parameters: the score's gradient is zero or has "
-            "infinite variance. Use another score, a smaller gamma or Hyvarinen()'s default weight."
+            f"infinite variance. Use {cure}."
         )
 
 

@@ -164,12 +164,13 @@ def _independent(objective: Objective, given: dict[str, Any], factors: dict[Any,
     rest = tuple(name for name in objective.names if name not in given)
     supports = {}
     for name, distribution in given.items():
-        frozen = hasattr(distribution, "dist") and hasattr(distribution.dist, "pdf")
         if not (
-            frozen and np.shape(distribution.median()) == () and np.isfinite(distribution.median())
+            _is_continuous(distribution)
+            and np.shape(distribution.median()) == ()
+            and np.isfinite(distribution.median())
         ):
             raise InferenceError(
-                f"The prior of {name!r} must be a frozen continuous SciPy distribution with valid "
+                f"The prior of {name!r} must be a continuous SciPy distribution with valid "
                 f"parameters, such as scipy.stats.norm(0, 10), not {distribution!r}."
             )
         j = objective.names.index(name)
@@ -180,6 +181,14 @@ def _independent(objective: Objective, given: dict[str, Any], factors: dict[Any,
             supports[name] = distribution.support()
     label = "given" if not rest else f"given for {listing(given)} and otherwise reference"
     return Prior(label, factors, frozenset(rest), supports, given, informative=True)
+
+
+def _is_continuous(distribution: Any) -> bool:
+    """Whether this is a frozen distribution with a density, or one of SciPy's newer kind."""
+    if hasattr(distribution, "dist"):
+        return hasattr(distribution.dist, "pdf")
+    newer = hasattr(distribution, "icdf") and not isinstance(distribution, type)
+    return newer and np.isfinite(distribution.logpdf(distribution.median())).all()
 
 
 def _wrapped(distribution: Any, circle: Domain) -> Callable[[np.ndarray], np.ndarray]:

@@ -3,52 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import Formula
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos import tokenize
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.materializers import PandasMaterializer
 
-from srlib.engine.design import MAX_COEFFICIENTS
 from srlib.errors import InferenceError, listing
-from srlib.models.model import Model, parse_params
-from srlib.reading.expressions import read_expression
+from srlib.models.model import Model
+from srlib.reading import factors
+from srlib.reading.columns import refuse_twins, tidy
+from srlib.reading.parsing import TRIALS, factors_of, mentions, named_in, read_formulas
 from srlib.reading.samples import Sample, check_support, read_known
 from srlib.reading.sides import Side, driven_by
-from srlib.reading.tables import (
-    as_numbers,
-    as_table,
-    by_row,
-    column_of,
-    counted_rows,
-    not_numbers,
-    refuse_rows,
-)
-
-_EXAMPLE = 'A formula looks like "y ~ x1 + x2".'
-_NUMBER = r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*"
-_HANDLES_LABELS = r"\bC\(|(?<!Q\()['\"][^)]|astype|to_numeric|\.(str|map|isin)\b"
+from srlib.reading.tables import as_table, by_row, column_of, counted_rows, refuse_rows
 
 
 @dataclass(frozen=True)
 class Regression:
     """The complete rows of a table, as its formulas see them.
 
-    ``sources`` names the column that each of the sample's extras came from, if any. ``used`` holds
-    the columns that the formulas name, as they were given to formulaic.
+    ``context`` holds the caller's names that they use. ``sources`` names the column that each of
+    the sample's extras came from, if any. ``used`` holds the columns that the formulas name, as
+    they were given to formulaic.
     """
 
     sample: Sample
     sides: list[Side]
+    response: str
     context: dict[str, Any]
     sources: dict[str, str | None]
-    used: dict[str, Any]
+    used: pd.DataFrame
 
 
 def read_regression(
@@ -66,85 +57,100 @@ def read_regression(
     Unless the response is ``observed``, the table need not hold it.
     """
     table = as_table("data", data)
-    left, rights = _read_formulas(model, formula, params, table, scope)
+    left, rights, constants = read_formulas(model, formula, params, table, scope)
     parts = {"response": left} if observed else {}
     parts |= {f"side{j}": side.spec for j, side in enumerate(rights)}
-    factors = [factor for part in parts.values() for term in part for factor in term.factors]
-    plain = [factor.expr for factor in factors if factor.eval_method.value == "lookup"]
-    code = " ".join(factor.expr for factor in factors if factor.eval_method.value == "python")
-    for name in plain:
+    terms = [term for part in parts.values() for term in part]
+    plain, calls = factors_of(terms, "lookup"), factors_of(terms, "python")
+    for name in (*plain, *named_in(terms, table.columns)):
         column_of(table, name, "A name in the formula")
-    used = [name for name in table.columns if name in plain or mentions(code, name)]
-    columns = {name: column_of(table, name, "A name in the formula") for name in used}
-    others = {what: by_row(what, v, table) for what, v in extras.items() if v is not None}
-    complete = np.ones(len(table), dtype=bool)
-    for column in (*columns.values(), *others.values()):
-        complete &= column.notna().to_numpy()
-    if not complete.any():
-        if empty := [name for name, column in (columns | others).items() if column.isna().all()]:
-            raise InferenceError(f"{listing(empty)} has no values at all. Fill it or leave it out.")
-        raise InferenceError(
-            f"No row is complete in {listing([*used, *others])}. Use fewer columns."
-        )
+    columns = table[named_in(terms, table.columns)].copy()
+    others = {what: by_row(what, v, table).copy() for what, v in extras.items() if v is not None}
+    complete = _complete_rows(dict(columns.items()) | others, len(table))
     rows, first = counted_rows(complete, others.get("freq_weights"))
-    index, responses = table.index[rows], {f.expr for term in left for f in term.factors}
-    # A column that is made a factor, compared with text or converted is taken as it stands.
-    calls = [factor.expr for factor in factors if factor.eval_method.value == "python"]
-    as_is = " ".join(call for call in calls if re.search(_HANDLES_LABELS, call))
+    responses = factors_of(left, "lookup")
     clean = {
-        name: _tidy(
-            name,
-            column.iloc[rows],
-            bare=name in plain,
-            numeric=name in responses,
-            labels=mentions(as_is, name) and name not in plain,
-        )
+        name: tidy(name, column.iloc[rows], calls, bare=name in plain, response=name in responses)
         for name, column in columns.items()
     }
     for name, column in clean.items():  # a curve's comparison would miss a label's other spellings
         if any(mentions(each, name) for each in rights[0].columns) and column.dtype.kind == "O":
-            _refuse_twins(name, pd.Categorical(column).remove_unused_categories(), "")
-    # The caller's functions and constants may be used, but a stray array never replaces a column.
-    context = {
-        name: scope[name]
-        for name in set(re.findall(r"\w+", code)) - {"C", "I", "Q"}
-        if name in scope and (callable(scope[name]) or _is_constant(scope[name]))
-    }
+            refuse_twins(name, pd.Categorical(column).remove_unused_categories(), "")
+    index, context = table.index[rows], factors.callers_names(calls, scope, table) | constants
     frame = pd.DataFrame(clean, index=pd.RangeIndex(len(index)), copy=False)
-    try:
-        with np.errstate(all="ignore"):
-            matrices = Formula(**parts).get_model_matrix(
-                frame, context=context, output="pandas", na_action="ignore"
-            )
-    except (FormulaicError, TypeError, ValueError) as error:
-        for name in re.findall(r"name '(\w+)' is not defined", str(error)):
-            if not any(f"{name}." in str(header) for header in table.columns):
-                column_of(table, name, "A name in the formula")
-        raise InferenceError(
-            f"The formula cannot be evaluated: {str(error).rstrip('.')}. The columns are "
-            f"{listing(table.columns, 20)}; inside a function, put a name with dots or spaces in "
-            "backticks."
-        ) from None
+    names = factors.OWN_TRANSFORMS | context
+    values = factors.evaluated(calls, frame, names, table)
+    for side in rights:
+        factors.check_size(side.spec, {name: frame[[name]] for name in plain} | values, len(frame))
+    missing = factors.rows_without_values(
+        values, frame, names, index, whole=isinstance(rows, slice)
+    )
+    if missing.all():
+        raise InferenceError(f"No row has a value for every one of {listing(calls)}. Check them.")
+    with strictly("The formula", "Check the types of its columns, and any list of levels."):
+        matrices = PandasMaterializer(frame, names).get_model_matrix(
+            Formula(**parts), set(np.flatnonzero(missing)), output="pandas", na_action="ignore"
+        )
+    if missing.any():
+        complete[np.arange(len(table))[rows][missing]] = False
+        rows, first = counted_rows(complete, others.get("freq_weights"))
+        index, frame = table.index[rows], frame[~missing].reset_index(drop=True)
     sides = [_filled(side, matrices[f"side{j}"], index) for j, side in enumerate(rights)]
     driven_by(model, sides[0])
     kept = {what: column.iloc[rows] for what, column in others.items()}
     y, known = np.zeros(len(index)), read_known(model, kept)
     if observed:
-        if len(names := matrices["response"].model_spec.column_names) != 1:
-            raise InferenceError(
-                f"The left of the formula must give one numeric column, not {listing(names)}."
-            )
-        y = np.array(matrices["response"], dtype=float)[:, 0]
-        check_support(f"The response {names[0]!r}", model, y, index, known)
+        y = _response(model, matrices["response"], index, known)
     sources = {what: extras[what] if isinstance(extras[what], str) else None for what in others}
-    sample = Sample(y, known, kept, index, int((~complete).sum()), first)
-    return Regression(sample, sides, context, sources, clean)
+    sample = Sample(y, known, kept, index, int((~complete).sum()), first, (columns, others))
+    return Regression(sample, sides, str(left), context, sources, frame)
+
+
+@contextmanager
+def strictly(what: str, cure: str) -> Iterator[None]:
+    """Let formulaic work, and refuse the unknown levels that it would code as the reference."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)
+            yield
+    except DataMismatchWarning as warning:
+        levels = str(warning).partition("{")[2].partition("}")[0]
+        raise InferenceError(
+            f"{what} meets levels that levels= leaves out, or that the fit never saw: {levels}. "
+            "Correct or drop those rows."
+        ) from None
+    except (FormulaicError, TypeError, ValueError) as error:
+        raise InferenceError(
+            f"{what} cannot be evaluated: {str(error).rstrip('.')}. {cure}"
+        ) from None
+
+
+def _complete_rows(columns: Mapping[Any, pd.Series], count: int) -> np.ndarray:
+    complete = np.ones(count, dtype=bool)
+    for column in columns.values():
+        complete &= column.notna().to_numpy()
+    if not complete.any():
+        if empty := [name for name, column in columns.items() if column.isna().all()]:
+            raise InferenceError(f"{listing(empty)} has no values at all. Fill it or leave it out.")
+        raise InferenceError(f"No row is complete in {listing(columns)}. Use fewer columns.")
+    return complete
+
+
+def _response(model: Model, matrix: Any, index: pd.Index, known: dict) -> np.ndarray:
+    if len(names := matrix.model_spec.column_names) != 1:
+        cure = f" {TRIALS}" if "trials" in known and "[" not in "".join(names) else ""
+        raise InferenceError(
+            f"The left of the formula must give one numeric column, not {listing(names)}.{cure}"
+        )
+    y = np.array(matrix, dtype=float)[:, 0]
+    check_support(f"The response {names[0]!r}", model, y, index, known)
+    return y
 
 
 def _filled(side: Side, matrix: Any, index: pd.Index) -> Side:
     """A side with the values that formulaic gave its columns."""
     columns = side.columns if side.params else tuple(matrix.model_spec.column_names)
-    X = matrix.to_numpy(dtype=float, copy=True)
+    X = matrix.to_numpy(dtype=float)
     if not np.isfinite(X.sum()):
         for name, values in zip(columns, X.T, strict=True):
             complaint = f"The term {name!r} is not finite in {{rows}}. Correct or drop them."
@@ -156,120 +162,3 @@ def _filled(side: Side, matrix: Any, index: pd.Index) -> Side:
                 "column's values, or drop it."
             )
     return side._replace(columns=columns, X=X, spec=matrix.model_spec)
-
-
-def _read_formulas(
-    model: Model, formula: Any, params: Any, table: pd.DataFrame, scope: Mapping[str, Any]
-) -> tuple[Any, list[Side]]:
-    """The response's terms, and a side for each formula, with its terms in place of a ``spec``."""
-    texts = list(formula) if isinstance(formula, list | tuple) else [formula]
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise InferenceError(
-            f"The formula must be a string or a list of them, not {formula!r:.60}. {_EXAMPLE}"
-        )
-    headers, main = list(map(str, table.columns)), Side((), np.empty(0))
-    if params is not None:
-        domains, (response, _, right) = parse_params(params), texts[0].partition("~")
-        if not right.strip():
-            raise InferenceError(f"The formula needs a response, a ~ and an expression. {_EXAMPLE}")
-        expression = read_expression(right, domains, table, scope)
-        columns = sorted({symbol.name for symbol in expression.free_symbols} - set(domains))
-        texts[0] = f"{response} ~ 0" + "".join(f" + I(1.0 * ({column}))" for column in columns)
-        main = main._replace(columns=columns, expression=expression, params=domains)
-    first = _parse(texts[0], headers)
-    sides = [main._replace(spec=first.rhs)]
-    free = [name for name in model.params if (name,) != (model.linear or ())[:1]]
-    for text in texts[1:]:
-        parsed = _parse(text, [name for name in headers if name != str(first.lhs)])
-        if (name := str(parsed.lhs)) not in free:
-            raise InferenceError(
-                f"The first formula is for the response, and each later one for another parameter "
-                f"of {model.name}, once: {listing(free) or 'none is left'}. One is for {name!r}."
-            )
-        free.remove(name)
-        sides.append(Side((), np.empty(0), name, spec=parsed.rhs))
-    return first.lhs, sides
-
-
-def _parse(formula: str, headers: list[str]) -> Any:
-    try:
-        available = {"__formulaic_variables_available__": headers}
-        parsed = Formula.from_spec(formula, context=available)
-    except (FormulaicError, SyntaxError) as error:
-        first_line = str(error).partition("\n")[0]
-        raise InferenceError(
-            f"The formula cannot be read: {first_line} {_EXAMPLE} A name with spaces goes in "
-            "backticks, as in `body mass`."
-        ) from None
-    tokens = list(tokenize(formula))
-    for name, operator in pairwise(tokens):
-        if operator.token in ("**", "^") and name.token != ")":
-            raise InferenceError(
-                f"In a formula {operator.token} crosses terms, so it would leave {name.token} as "
-                f"it is. For a power, write I({name.token}**2)."
-            )
-    if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or isinstance(parsed.lhs, tuple):
-        raise InferenceError(
-            f"The formula needs one response, a ~ and one set of terms. {_EXAMPLE}"
-        )
-    return parsed
-
-
-def _is_constant(value: Any) -> bool:
-    return isinstance(value, ModuleType | int | float | str | np.number | list | tuple) and not (
-        isinstance(value, list | tuple) and len(value) > MAX_COEFFICIENTS
-    )
-
-
-def mentions(code: str, name: Any) -> bool:
-    """Whether Python ``code`` refers to a column: as a variable, in backticks or through Q()."""
-    word = re.escape(str(name))
-    unquoted = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", code)
-    return bool(
-        re.search(rf"`{word}`|Q\(\s*['\"]{word}['\"]", code)
-        or (str(name).isidentifier() and re.search(rf"(?<![\w.]){word}(?!\w|\(|=[^=])", unquoted))
-    )
-
-
-def _tidy(name: str, column: pd.Series, *, bare: bool, numeric: bool, labels: bool) -> Any:
-    """Give formulaic floats, or a factor with only the levels that occur."""
-    what = f"Column {name!r}"
-    kind = pd.api.types.infer_dtype(column)
-    if numeric or kind in ("floating", "mixed-integer-float", "decimal"):
-        return as_numbers(what, column)
-    if kind in ("integer", "boolean"):  # levels should read 1 and True, but powers need floats
-        return column.to_numpy(dtype=bool if kind == "boolean" else np.int64 if labels else float)
-    if column.dtype.kind in "mMc" or "date" in kind:
-        if bare:
-            raise InferenceError(f"{what} holds {kind} values. Convert them to real numbers first.")
-        return column.array
-    factor = pd.Categorical(column).remove_unused_categories()
-    if not labels and kind != "categorical":
-        numbers = factor.categories.astype(str).str.fullmatch(_NUMBER)
-        if np.asarray(numbers)[factor.codes].mean() >= 0.5:
-            raise InferenceError(f"{not_numbers(what, column)} If it is a factor, write C({name}).")
-        _refuse_twins(name, factor, f", or write C({name}) to keep them apart")
-    if bare and len(factor.categories) == 1:
-        raise InferenceError(
-            f"{what} is {listing(factor.categories)} in every usable row. Drop that term."
-        )
-    if bare and len(factor.categories) > MAX_COEFFICIENTS:
-        raise InferenceError(
-            f"{what} has {len(factor.categories):,} levels, and srlib takes at most "
-            f"{MAX_COEFFICIENTS} coefficients. Merge levels or drop the term."
-        )
-    return factor if bare or kind == "categorical" else column.array
-
-
-def _refuse_twins(name: str, factor: pd.Categorical, otherwise: str) -> None:
-    """Refuse labels that look alike, or that are a rare spelling of a common one."""
-    looks = factor.categories.astype(str).str.normalize("NFKC").str.strip()
-    counts = pd.Series(np.bincount(factor.codes))
-    spellings = counts.groupby(looks.str.casefold().str.rstrip(".").to_numpy())
-    rare = 5 * spellings.transform("min") <= spellings.transform("max")
-    if (twins := looks.duplicated(keep=False) | rare.to_numpy()).any():
-        raise InferenceError(
-            f"Column {name!r} has labels that differ only by spaces, case or spelling: "
-            f"{listing(factor.categories[twins])}. Merge them, as with .str.strip().str.lower()"
-            f"{otherwise}."
-        )

@@ -73,7 +73,8 @@ def check_support(
 class Sample(NamedTuple):
     """The complete rows, their other inputs and their labels, and the number of incomplete ones.
 
-    Frequency weights have repeated the rows; ``first`` picks one copy of each.
+    Frequency weights have repeated the rows; ``first`` picks one copy of each. ``given`` is a copy
+    of the columns that were read and of the other inputs, with all their rows.
     """
 
     x: np.ndarray
@@ -82,6 +83,7 @@ class Sample(NamedTuple):
     labels: pd.Index
     dropped: int
     first: slice | np.ndarray
+    given: tuple[pd.DataFrame, dict[str, pd.Series]]
 
 
 def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
@@ -103,7 +105,7 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
     )
     if not isinstance(data, pd.Series | pd.DataFrame):  # rows without labels match by position
         extras = {what: getattr(given, "array", given) for what, given in extras.items()}
-    others = {what: by_row(what, v, table) for what, v in extras.items() if v is not None}
+    others = {what: by_row(what, v, table).copy() for what, v in extras.items() if v is not None}
     complete = ~np.isnan(x).any(axis=1)
     for column in others.values():
         complete &= column.notna().to_numpy()
@@ -116,7 +118,7 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
     check_support("x", model, x, index, known)
     if model.support.sphere:
         x /= np.linalg.norm(x, axis=1, keepdims=True)
-    return Sample(x, known, kept, index, int((~complete).sum()), first)
+    return Sample(x, known, kept, index, int((~complete).sum()), first, (table.copy(), others))
 
 
 def read_known(

@@ -28,6 +28,8 @@ from srlib.scores.hyvarinen import Hyvarinen
 if TYPE_CHECKING:
     from srlib.reading.formulas import Regression
 
+_WIDEST_OFFSET = 40.0  # a factor of 2e17 between two rows' means
+
 
 def check_model(model: Any) -> Model:
     """Return ``model`` if it is one."""
@@ -75,6 +77,11 @@ def specify(
         offset = as_numbers("offset", extras["offset"]).copy()
         complaint = "offset is not finite in {rows}. Drop them."
         refuse_rows(np.isinf(offset), extras["offset"].index, complaint)
+        if model.linear and model.linear[1] != "identity" and np.ptp(offset) > _WIDEST_OFFSET:
+            raise InferenceError(
+                f"The offset runs from {offset.min():.4g} to {offset.max():.4g}, and is added on "
+                f"the {model.linear[1]} scale. If it is an exposure, give its logarithm."
+            )
     if "var_weights" in extras and model is Gamma():
         model, held["var_weights"] = weighted_gamma(), read_weights(extras["var_weights"])[None]
     elif "var_weights" in extras:

@@ -14,9 +14,9 @@ MAX_ROWS = 50_000_000
 
 
 def as_table(what: str, data: Any) -> pd.DataFrame:
-    """View a list, array, Series, dict or DataFrame as a DataFrame."""
+    """View a list, array, Series, dict, or a table of pandas, polars or Arrow, as a DataFrame."""
     try:
-        table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, copy=False)
+        table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(_native(data), copy=False)
     except (TypeError, ValueError) as error:
         raise InferenceError(
             f"{what} must be a list, an array, a Series or a DataFrame with rows of one length, "
@@ -25,6 +25,26 @@ def as_table(what: str, data: Any) -> pd.DataFrame:
     if not 0 < len(table) <= MAX_ROWS:
         raise InferenceError(f"{what} has {len(table):,} rows; srlib takes 1 to {MAX_ROWS:,}.")
     return table
+
+
+def _native(data: Any) -> Any:
+    """Another library's table as a dict of columns, or its column as an array; else ``data``."""
+    if isinstance(data, list | tuple | np.ndarray | pd.Series | pd.DataFrame):
+        return data
+    if isinstance(data, dict):
+        return {name: _native(column) for name, column in data.items()}
+    import narwhals as nw
+
+    found = nw.from_native(data, pass_through=True, allow_series=True)
+    found = found.collect() if isinstance(found, nw.LazyFrame) else found
+    if isinstance(found, nw.DataFrame):
+        return {name: _native(found[name]) for name in found.columns}
+    if not isinstance(found, nw.Series):
+        return data
+    if isinstance(found.dtype, nw.Enum | nw.Categorical):  # an order picks the reference level
+        levels = found.cat.get_categories().to_list() if nw.is_ordered_categorical(found) else None
+        return pd.Categorical(found.to_list(), levels)
+    return found.to_numpy()
 
 
 def column_of(table: pd.DataFrame, name: str, what: str) -> pd.Series:
@@ -70,6 +90,7 @@ def by_row(what: str, given: Any, table: pd.DataFrame) -> pd.Series:
     """Read a column's name, or one value for each row of ``table``."""
     if isinstance(given, str):
         return column_of(table, given, what)
+    given = _native(given)
     if np.ndim(given) != 1 or len(given) != len(table):
         raise InferenceError(
             f"{what} must name a column or hold one value for each of the {len(table):,} rows."
@@ -105,8 +126,9 @@ def not_numbers(what: str, column: pd.Series) -> str:
         return f"{what} holds numbers stored as text or categories. Convert it with pd.to_numeric."
     if len(labels := present.unique()) == 2 and len(odd) == len(present):
         return (
-            f"{what} holds the labels {listing(labels)}. Code them as 0 and 1, for example by "
-            f"comparing the column with {listing(labels[:1])}."
+            f"{what} holds the labels {listing(sorted(map(str, labels)))}. Code them as 0 and 1, "
+            "by comparing the column with the label whose probability you want. In a formula, "
+            "write I(column == 'label')."
         )
     return (
         f"{what} holds text, such as {listing(odd.iloc[:3])} in rows {listing(odd.index[:3])}. If "

@@ -8,7 +8,8 @@ Examples
 ['Intercept', 'X1', 'X2', 'X3', 'sigma']
 """
 
-from srlib import datasets
+from srlib import datasets, storage  # noqa: F401  (storage tells pickle what to write)
+from srlib.comparison import compare
 from srlib.errors import InferenceError
 from srlib.fitting import fit, regress
 from srlib.inference.hypotheses import Test
@@ -28,6 +29,7 @@ from srlib.priors.sequential import Sequential
 from srlib.results.fit import Fit
 from srlib.results.monitoring import Monitor
 from srlib.results.posterior import Posterior
+from srlib.results.region import Region
 from srlib.results.report import Summary
 from srlib.scores.base import Score
 from srlib.scores.bregman import Bregman, Brier, LogScore, PseudoSpherical, Tsallis
@@ -74,6 +76,7 @@ __all__ = [
     "Poisson",
     "Posterior",
     "PseudoSpherical",
+    "Region",
     "Score",
     "Sequential",
     "StudentT",
@@ -84,6 +87,7 @@ __all__ = [
     "VonMisesFisher",
     "Weibull",
     "chi2_gradient",
+    "compare",
     "coverage",
     "datasets",
     "exact_posterior",

@@ -11,6 +11,7 @@ import pandas as pd
 
 from srlib.engine.estimation import fit_one
 from srlib.engine.objective import Objective
+from srlib.engine.plain import from_plain
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, check_choice
@@ -85,15 +86,8 @@ def fit(
     {'mu': 27.65, 'sigma': 4.99}
     """
     extras = {"groups": groups, "freq_weights": freq_weights, "var_weights": var_weights}
-    sample = read_sample(check_model(model), x, extras | varying(model))
-
-    def fit_rows(family: Model, rows: np.ndarray, fixed: Any, start: Any) -> Fit:
-        objective = specify(family, score, rows[None], fixed, (), sample.known, sample.extras)
-        return Fit(_estimate(family, objective, score, start, information, sample), sample)
-
-    if isinstance(model, Directional):
-        return fit_direction(model, sample.x, fixed, start, partial(fit_rows, model.charted))
-    return fit_rows(model, sample.x, fixed, start)
+    options = {"score": score, "fixed": fixed, "information": information, "start": start}
+    return fit_rows(model, x, extras | varying(check_model(model)), options)
 
 
 def regress(
@@ -162,38 +156,67 @@ def regress(
     """
     from formulaic.utils.context import capture_context
 
-    from srlib.reading.formulas import read_regression
-
     extras = {"offset": offset, "groups": groups, **varying(check_model(model))}
     extras |= {"freq_weights": freq_weights, "var_weights": var_weights}
-    table = read_regression(model, formula, data, params, extras, capture_context(1) or {})
+    options = {"score": score, "fixed": fixed, "information": information, "start": start}
+    scope = capture_context(1) or {}
+    return fit_formula(model, data, extras, options | {"formula": formula, "params": params}, scope)
+
+
+def fit_rows(model: Model, x: Any, extras: dict, options: dict, stored: dict | None = None) -> Fit:
+    """`fit`, with the inputs by row in ``extras``. A ``stored`` estimate spares the search."""
+    sample, score = read_sample(model, x, extras), options["score"]
+
+    def refit(family: Model, rows: np.ndarray, fixed: Any, start: Any, stored: dict | None) -> Fit:
+        objective = specify(family, score, rows[None], fixed, (), sample.known, sample.extras)
+        fitted = _estimate(family, objective, options | {"start": start}, sample, stored)
+        return Fit(fitted, sample, _options=_copied(options))
+
+    given = sample.x, options["fixed"], options["start"]
+    if isinstance(model, Directional):
+        return fit_direction(model, *given, partial(refit, model.charted), stored)
+    return refit(model, *given, stored)
+
+
+def fit_formula(
+    model: Model, data: Any, extras: dict, options: dict, scope: Any, stored: dict | None = None
+) -> Fit:
+    """`regress`, likewise. The formula may use the names in ``scope``."""
+    from srlib.reading.formulas import read_regression
+
+    formula, score, fixed = (options[name] for name in ("formula", "score", "fixed"))
+    table = read_regression(model, formula, data, options["params"], extras, scope)
     sample = table.sample
     objective = specify(
         model, score, sample.x[None], fixed, table.sides, sample.known, sample.extras
     )
-    if objective.design and objective.loss.bounded:
+    if objective.design and objective.loss.bounded and not stored:
         refuse_codes(table.sides[0], sample.labels)
-    fitted = _estimate(model, objective, score, start, information, sample)
-    return Fit(fitted, sample, formula if isinstance(formula, str) else list(formula), table)
+    fitted = _estimate(model, objective, options, sample, stored)
+    formula = formula if isinstance(formula, str) else list(formula)
+    return Fit(fitted, sample, formula, table, _copied(options))
+
+
+def _copied(options: dict) -> dict:
+    """The caller may change a dict after the fit."""
+    plain = {name: given for name, given in options.items() if not hasattr(given, "items")}
+    return plain | {name: dict(options[name]) for name in options.keys() - plain.keys()}
 
 
 def _estimate(
-    model: Model,
-    objective: Objective,
-    score: Score | None,
-    start: Any,
-    information: str,
-    sample: Sample,
+    model: Model, objective: Objective, options: dict, sample: Sample, stored: dict | None
 ) -> Estimate:
-    check_choice("information", information, INFORMATION)
+    information = check_choice("information", options["information"], INFORMATION)
     if objective.x.size < len(objective.names):
         raise InferenceError(
             f"There are {len(objective.names)} parameters but only {objective.n} usable "
             f"row{'s' * (objective.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
         )
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
-    first = read_start(objective, start)
+    start, default = read_start(objective, options["start"]), options["score"] is None
+    if stored:
+        return from_plain(objective, stored, start, codes).knowing(model=model)
     fitted = fit_one(
-        objective, first, information, default=score is None, groups=codes, labels=sample.labels
+        objective, start, information, default=default, groups=codes, labels=sample.labels
     )
     return fitted.knowing(model=model)

@@ -13,6 +13,7 @@ import pandas as pd
 __all__ = [
     "mcycle",
     "newcomb",
+    "pima",
     "polar",
     "portpirie",
     "puromycin",
@@ -21,6 +22,7 @@ __all__ = [
     "stackloss",
     "stars_cyg",
     "telef",
+    "toothgrowth",
     "traffic",
     "turtles",
     "wind",
@@ -344,3 +346,54 @@ def traffic() -> pd.DataFrame:
     1  1961    2    no  11
     """
     return _read("traffic")
+
+
+def toothgrowth() -> pd.DataFrame:
+    """The growth of guinea pigs' teeth on three doses of vitamin C, given in two ways.
+
+    Returns
+    -------
+    pandas.DataFrame
+        60 rows, one for each animal: ``len``, the length of the cells that form the teeth;
+        ``supp``, orange juice (OJ) or ascorbic acid (VC); and ``dose``, in milligrams a day.
+
+    Notes
+    -----
+    Source: Bliss (1952).
+    Carried by the R package datasets, under the GPL.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.toothgrowth().head(2)
+        len supp  dose
+    0   4.2   VC   0.5
+    1  11.5   VC   0.5
+    """
+    return _read("toothgrowth")
+
+
+def pima() -> pd.DataFrame:
+    """Diabetes among women of Pima heritage, with seven risk factors.
+
+    Returns
+    -------
+    pandas.DataFrame
+        200 rows: ``npreg``, the number of pregnancies; ``glu``, plasma glucose; ``bp``, diastolic
+        blood pressure; ``skin``, the thickness of a skin fold; ``bmi``, body mass index; ``ped``,
+        a score of diabetes in the family; ``age``, in years; and ``type``, Yes for diabetes or No.
+
+    Notes
+    -----
+    Source: Smith et al. (1988).
+    Carried by the R package MASS, under the GPL, version 2 or 3.
+
+    Examples
+    --------
+    >>> from srlib import datasets
+    >>> datasets.pima().head(2)
+       npreg  glu  bp  skin   bmi    ped  age type
+    0      5   86  68    28  30.2  0.364   24   No
+    1      7  195  70    33  25.1  0.163   55  Yes
+    """
+    return _read("pima")

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import null_space
 
+from srlib.engine.design import Design
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, listing, not_among
 
@@ -25,13 +26,32 @@ def in_terms_of(fitted: Estimate, wanted: Sequence[str]) -> Estimate:
     rows = np.array([_contrast(text, design.names, objective.names) for text in texts])
     if np.linalg.matrix_rank(rows) < len(rows):
         raise InferenceError(f"One of {listing(texts)} follows from the others. Leave it out.")
-    names = (*texts, *(f"({j})" for j in range(len(rows), objective.p)))
-    rebased = replace(design, names=names, basis=np.r_[rows, null_space(rows).T] @ design.basis)
-    # A contrast of angles is an angle, if it takes a whole number of each.
-    whole = ((rows == np.round(rows)) & ((rows == 0) | design.whole)).all(axis=1)
-    vars(rebased)["whole"] = np.pad(whole, (0, objective.p - len(rows)))
-    predictors = objective.predictors | {objective.driven[0]: rebased}
-    return replace(fitted, objective=replace(objective, predictors=predictors))
+    return restated(fitted, rows, texts)
+
+
+def restated(
+    fitted: Estimate, rows: np.ndarray, names: Sequence[str] = (), which: int = 0
+) -> Estimate:
+    """The same fit, in which a formula's first coefficients are the independent ``rows``.
+
+    ``which`` counts the formulas.
+    """
+    objective = fitted.objective
+    design = objective.predictors[objective.driven[which]]
+    assert isinstance(design, Design)
+    names = (*names, *(f"({j})" for j in range(len(names), len(design.names))))
+    # The others are chosen in the engine's basis, where units cannot make them nearly dependent.
+    basis = np.r_[rows @ design.basis, null_space(unit(rows @ design.basis)).T]
+    rebased = replace(design, names=names, basis=basis)
+    if objective.model.support.period:  # a contrast that takes whole numbers of angles is an angle
+        whole = ((rows == np.round(rows)) & ((rows == 0) | design.whole)).all(axis=1)
+        vars(rebased)["whole"] = np.pad(whole, (0, len(names) - len(rows)))
+    return replace(fitted, objective=objective.driven_by(rebased, which))
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1."""
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
 
 def _contrast(text: str, coefficients: Sequence[str], names: Sequence[str]) -> np.ndarray:

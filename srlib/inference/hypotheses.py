@@ -70,51 +70,63 @@ def run_test(fitted: Estimate, given: Any, method: str, rng: Seed) -> Test:
         (statistic,), (method,) = statistics(null, method, generator)
         pvalue = 2 * ndtr(-abs(statistic))
     else:
-        statistic, pvalue, method = _joint(null, method, generator)
-        if fitted.moderation:
-            statistic, pvalue = _moderated(fitted.moderation, null, statistic, pvalue, method)
+        methods = joint_methods(null, method)
+        for method in methods:
+            (statistic,), (pvalue,) = joint(null, method, generator)
+            if not np.isnan(pvalue):
+                break
     if np.isnan(pvalue):
         raise why_undefined(method, f"at {values}")
     return Test(float(statistic), float(pvalue), len(values), method)
 
 
-def _joint(null: Null, method: str, rng: np.random.Generator) -> tuple[float, float, str]:
+def joint_methods(null: Null, method: str) -> list[str]:
+    """The methods to try in turn for a test of several parameters."""
     if method not in _JOINT:
         raise InferenceError(
             f"method={method!r} tests one parameter. For several, use one of {', '.join(_JOINT)}."
         )
+    if method != "auto":
+        return [method]
+    # A joint test needs the most accurate method that any of its parameters does.
+    needed = set(auto.first_choice(Null(null.fits, null.which[:1].T, null.value[:1].T)))
+    if null.fits.counts:
+        needed = {"adjusted"}  # or the choice would depend on how levels are coded
+    first = auto.last_resort(null.fits) if needed - {"wald", "adjusted"} else min(needed)
+    return list(dict.fromkeys([first, *FALLBACKS]))
+
+
+def joint(null: Null, method: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The statistics and p-values of nulls that all test the same parameters of one fit."""
+    statistic, pvalue = _unmoderated(null if method == "bootstrap" else null.recentred, method, rng)
+    if moderation := null.fits.moderation:
+        return _moderated(moderation, null, statistic, pvalue, method)
+    return statistic, pvalue
+
+
+def _unmoderated(null: Null, method: str, rng: np.random.Generator) -> tuple[np.ndarray, Any]:
     fits, d = null.fits, null.which.shape[1]
     df = np.inf if fits.modelled else pick(fits.df, null.which).min()
-    if method == "auto":
-        # A joint test needs the most accurate method that any of its parameters does.
-        needed = set(auto.first_choice(Null(null.fits, null.which.T, null.value.T)))
-        if fits.counts:
-            needed = {"adjusted"}  # or the choice would depend on how levels are coded
-        method = auto.last_resort(fits) if needed - {"wald", "adjusted"} else min(needed)
-        for name in dict.fromkeys([method, *FALLBACKS]):
-            if not np.isnan((result := _joint(null, name, rng))[1]):
-                break
-        return result
     if method in ("wald", "score"):
         wald = null.gap, null.block(null.fits.sandwich.V)
         gap, variance = wald if method == "wald" else pivots.efficient_score(null)
-        statistic = gap[0] @ solve_positive(variance, gap[..., None])[0, :, 0]
-        pvalue = chdtrc(d, statistic) if np.isinf(df) else fdtrc(d, df, statistic / d)
-        return statistic, pvalue, method
-    statistic = pivots.adjusted_ratio(null)[0]
-    if np.isnan(statistic):
-        return statistic, statistic, method
+        statistic = (gap * solve_positive(variance, gap[..., None])[..., 0]).sum(axis=1)
+        return statistic, chdtrc(d, statistic) if np.isinf(df) else fdtrc(d, df, statistic / d)
+    statistic = pivots.adjusted_ratio(null)
+    if np.isnan(statistic).all():
+        return statistic, statistic
     if method == "bootstrap":
-        return statistic, bootstrap.upper_tails(null, rng)[0], method
-    weights = np.linalg.eigvals(pivots.weights_of_ratio(null)[0]).real
+        return statistic, bootstrap.upper_tails(null, rng)
+    weights = np.linalg.eigvals(np.nan_to_num(pivots.weights_of_ratio(null))).real
     if np.isfinite(df):  # Satterthwaite's effective number of terms, against an estimated variance
-        return statistic, fdtrc(weights.sum() ** 2 / (weights**2).sum(), df, statistic / d), method
-    return statistic, weighted_chi2_tail(null.ratio[0], weights), method
+        terms = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
+        return statistic, fdtrc(terms, df, statistic / d)
+    return statistic, np.array(list(map(weighted_chi2_tail, null.ratio, weights)))
 
 
 def _moderated(
-    moderation: Moderation, null: Null, statistic: float, pvalue: float, method: str
-) -> tuple[float, float]:
+    moderation: Moderation, null: Null, statistic: np.ndarray, pvalue: np.ndarray, method: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Allow for the data's own variance in a joint test that was made under the model.
 
     Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
@@ -123,7 +135,7 @@ def _moderated(
     which, p, d = null.which[0], moderation.objective.p, null.which.shape[1]
     parts, V = [], np.diag(moderation.objective.named_variance(moderation.expected.V[0]))
     if (which < p).any():
-        contrasts = moderation.principal(null.rows[:, which < p, :p].mT, slice(p))
+        contrasts = moderation.principal(null.rows[:1, which < p, :p].mT, slice(p))
         plain = np.einsum(
             "jm,jl,lm->m", contrasts[0], moderation.expected.V[0, :p, :p], contrasts[0]
         )
@@ -131,7 +143,7 @@ def _moderated(
     if (shared := which[which >= p]).size:
         parts.append(np.vstack([np.vstack(moderation.named)[:, shared], V[shared]]))
     variance, df, weights, ratio_df, plain = np.hstack(parts)
-    chi_square, common = (chdtri(d, pvalue) if pvalue > 1e-300 else statistic), 0.0
+    chi_square, common = np.where(pvalue < 1e-300, statistic, chdtri(d, pvalue)), 0.0
     if method == "wald":
         weights, common = variance / plain, 1 / moderation.spare[0, 0]
         ratio_df = 1 / np.maximum(1 / df - common, 0)

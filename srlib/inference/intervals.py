@@ -151,6 +151,27 @@ def _bootstrap(ends: _Ends, alpha: float, rng: np.random.Generator) -> np.ndarra
     return t
 
 
+@np.errstate(all="ignore")
+def pvalues_beside(
+    null: Null, table: pd.DataFrame, alpha: float, method: str, rng: Seed = 0
+) -> np.ndarray:
+    """The p-values of nulls, one for each of the `confidence_intervals` in ``table``."""
+    statistic, wald = pivots.wald(null), (table["method"] == "wald").to_numpy()
+    if (rest := np.flatnonzero(~wald)).size:
+        statistic[rest] = statistics(null.take(rest), method, check_rng(rng))[0]
+    values = pick(null.named, null.which)[:, 0]
+    inside = (table["lower"].to_numpy() <= values) & (values <= table["upper"].to_numpy())
+    return agreeing(2 * ndtr(-np.abs(statistic)), inside, alpha)
+
+
+def agreeing(pvalue: Any, inside: Any, alpha: float) -> np.ndarray:
+    """Put p-values above ``alpha`` just where their null values are ``inside`` the intervals.
+
+    This matters only beside a limit, where a test and an interval may have used other simulations.
+    """
+    return np.where(inside, np.maximum(pvalue, alpha), np.minimum(pvalue, alpha * (1 - 1e-9)))
+
+
 def confidence_intervals(
     fitted: Estimate, alpha: float, method: str, names: Any, rng: Seed
 ) -> pd.DataFrame:

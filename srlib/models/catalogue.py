@@ -13,7 +13,7 @@ from scipy.special import digamma
 from srlib.errors import check_count
 from srlib.models.domains import RADIANS, Domain
 from srlib.models.gaussian import equicorrelate, standard_rule, vector_rule
-from srlib.models.model import MAX_DIM, Model, Values
+from srlib.models.model import MAX_DIM, Model, Values, built_in
 from srlib.models.quadrature import Shape, grid
 from srlib.models.special import LogBessel
 
@@ -43,6 +43,7 @@ def _normal_rule(loss: Shape, mu: np.ndarray, sigma: np.ndarray) -> tuple[np.nda
     return mu + sigma * nodes, weights[None]
 
 
+@built_in
 @cache
 def Normal() -> Model:
     """The normal distribution with mean ``mu`` and standard deviation ``sigma``.
@@ -66,6 +67,7 @@ def Normal() -> Model:
     )
 
 
+@built_in
 @cache
 def NormalParabola() -> Model:
     """The normal distribution whose mean and standard deviation both equal ``theta`` > 0.
@@ -117,6 +119,7 @@ def _log_gamma_sample(
     return np.log(alpha) + boosted - rng.standard_exponential(size) / beta
 
 
+@built_in
 @cache
 def LogGamma() -> Model:
     """The logarithm of a gamma variable with scale ``alpha`` and shape ``beta``.
@@ -138,6 +141,7 @@ def LogGamma() -> Model:
     )
 
 
+@built_in
 @cache
 def Exponential() -> Model:
     """The exponential distribution with the given ``rate``; a formula drives its logarithm.
@@ -175,6 +179,7 @@ def _von_mises_start(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mu, 1 / spread**2
 
 
+@built_in
 @cache
 def VonMises(degrees: bool = False) -> Model:
     """The von Mises distribution with mean direction ``mu`` and concentration ``kappa``.
@@ -229,6 +234,7 @@ def _equicorrelated_start(x: np.ndarray) -> Values:
     return {"mu": mu, "sigma": np.sqrt(variance), "rho": rho}
 
 
+@built_in
 @cache
 def EquicorrelatedNormal(q: int) -> Model:
     """Clusters of ``q`` normal values: mean ``mu``, deviation ``sigma``, correlation ``rho``.

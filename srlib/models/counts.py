@@ -14,7 +14,7 @@ from sympy.codegen.cfunctions import log1p
 from srlib.errors import check_count
 from srlib.models import quadrature
 from srlib.models.catalogue import median_and_spread
-from srlib.models.model import Model, Values
+from srlib.models.model import Model, Values, built_in
 from srlib.models.special import Larger, LogRising
 
 MAX_TRIALS = 10**9
@@ -24,6 +24,7 @@ def _poisson_sample(rng: np.random.Generator, size: tuple[int, ...], mean: np.nd
     return rng.poisson(np.minimum(mean, 1e18), size)  # NumPy refuses a larger mean
 
 
+@built_in
 @cache
 def Poisson() -> Model:
     """The Poisson distribution with the given ``mean``; a formula drives its logarithm.
@@ -60,6 +61,7 @@ def _negative_binomial_start(x: np.ndarray) -> Values:
     return {"mean": mean, "size": mean**2 / np.maximum(spread**2 - mean, mean / 2)}
 
 
+@built_in
 @cache
 def NegativeBinomial() -> Model:
     """Counts with the given ``mean``, and variance mean + mean**2 / ``size``.
@@ -113,6 +115,7 @@ def _binomial_sample(
     return rng.binomial(np.asarray(trials, dtype=np.int64), p, size)
 
 
+@built_in
 def Binomial(trials: Any = 1) -> Model:
     """The number of successes in ``trials``, each of probability ``p``; a formula drives logit(p).
 
@@ -170,6 +173,7 @@ def is_binomial(model: Model) -> bool:
     return model.sample is _binomial_sample
 
 
+@built_in
 def BetaBinomial(trials: Any) -> Model:
     """Successes in ``trials`` of probability ``p``, any two of which have the correlation ``rho``.
 

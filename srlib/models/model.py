@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from copy import copy
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -134,7 +133,10 @@ class Model:
         if clash := set(labels) & set(self.symbols):
             raise InferenceError(f"{listing(clash)} names the data. Rename that parameter.")
         self.x = tuple(_symbol(label, self.support) for label in labels)
-        self.log_density = self._express(log_density)
+        self._call: tuple | None = None  # the public name and arguments of a built-in model
+        self._declared = self._express(log_density)
+        ranges = {self.symbols[name]: domain for name, domain in self.params.items()}
+        self.log_density = without_overflow(self._declared, ranges)
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
@@ -165,7 +167,7 @@ class Model:
                 f"log_density does not depend on {listing(sorted(map(str, unused)))}. It must use "
                 "the data and every name in params."
             )
-        return without_overflow(expression, {self.symbols[n]: d for n, d in self.params.items()})
+        return expression
 
     @cached_property
     def location(self) -> str | None:
@@ -208,6 +210,22 @@ class Model:
         kernel = compile_derivatives(self.log_density, (*self.x, *self.symbols.values()), self.x)
         result = kernel(*self.columns(x), *(values[name] for name in self.symbols))[()]
         return np.where(np.isnan(result), -np.inf, result)
+
+
+_Arguments = ParamSpec("_Arguments")
+_Made = TypeVar("_Made", bound=Model)
+
+
+def built_in(declare: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
+    """Let the models that a public function declares be stored as the call to it."""
+
+    @wraps(declare)
+    def recorded(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Made:
+        model = declare(*args, **options)
+        model._call = declare.__name__, args, options
+        return model
+
+    return recorded
 
 
 def rewritten(
@@ -262,8 +280,8 @@ def linked(model: Model, names: tuple[str, ...]) -> Model:
 @lru_cache(maxsize=256)
 def unlocated(model: Model) -> Model:
     """The same model, for a score whose expectations change when a location moves."""
-    result = copy(model)
-    vars(result)["location"] = None
+    result = object.__new__(type(model))
+    vars(result).update(vars(model), location=None)
     return result
 
 

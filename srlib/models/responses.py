@@ -13,13 +13,14 @@ from scipy.special import exprel, ndtri, softmax, stdtrit
 from srlib.errors import check_number
 from srlib.models import quadrature
 from srlib.models.catalogue import log_gamma_power_integral, log_gamma_start, median_and_spread
-from srlib.models.model import Model, Values
+from srlib.models.model import Model, Values, built_in
 from srlib.models.special import IfPositive, Log1pRatio
 
 _GUMBEL_NODES = np.arange(-3.75, 40, 0.25)
 _GUMBEL_WEIGHTS = softmax(-_GUMBEL_NODES - np.exp(-_GUMBEL_NODES))[None]
 
 
+@built_in
 @cache
 def StudentT(df: float) -> Model:
     """Student's t with ``df`` degrees of freedom, location ``mu`` and scale ``sigma``.
@@ -71,6 +72,7 @@ def _gumbel_start(x: np.ndarray) -> Values:
     return {"mu": median + sigma * math.log(math.log(2)), "sigma": sigma}
 
 
+@built_in
 @cache
 def Gumbel() -> Model:
     """The Gumbel distribution of maxima, with mode ``mu`` and scale ``sigma``.
@@ -100,6 +102,7 @@ def Gumbel() -> Model:
     )
 
 
+@built_in
 @cache
 def GEV() -> Model:
     """The generalised extreme value distribution: location ``mu``, scale ``sigma``, shape ``xi``.
@@ -163,6 +166,7 @@ def _gamma_start(x: np.ndarray) -> Values:
     return {"mean": logged["alpha"] * logged["beta"], "shape": logged["beta"]}
 
 
+@built_in
 @cache
 def Gamma() -> Model:
     """The gamma distribution with the given ``mean`` and ``shape``; a formula drives log(mean).
@@ -196,6 +200,7 @@ def _weibull_start(x: np.ndarray) -> Values:
     return {"scale": np.exp(-gumbel["mu"]), "shape": 1 / gumbel["sigma"]}
 
 
+@built_in
 @cache
 def Weibull() -> Model:
     """Lifetimes that outlast x with chance exp{-(x / ``scale``) ** ``shape``}.

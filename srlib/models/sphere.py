@@ -19,7 +19,7 @@ from scipy.special import gammaincinv, roots_legendre
 
 from srlib.errors import check_count
 from srlib.models import quadrature
-from srlib.models.model import Model, Values
+from srlib.models.model import Model, Values, built_in
 from srlib.models.special import LogBessel
 
 MAX_SPHERE = 16
@@ -65,6 +65,7 @@ class Directional(Model):
         return matrix.loc[moving, list(free)]
 
 
+@built_in
 @cache
 def VonMisesFisher(dim: int) -> Model:
     """Unit vectors of length ``dim``, with mean direction ``mu_1`` … and concentration ``kappa``.

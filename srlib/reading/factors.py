@@ -33,7 +33,7 @@ def _factor(data: Any, *args: Any, **options: Any) -> Any:
 
 
 # formulaic's exp10 is the tenth power.
-OWN_TRANSFORMS = {"C": _factor, "exp10": lambda x: 10.0**x}
+OWN_TRANSFORMS: dict[str, Any] = {"C": _factor, "exp10": lambda x: 10.0**x}
 
 
 def callers_names(calls: Sequence[str], scope: Mapping[str, Any], table: pd.DataFrame) -> dict:

@@ -42,8 +42,7 @@ def _native(data: Any) -> Any:
     if not isinstance(found, nw.Series):
         return data
     if isinstance(found.dtype, nw.Enum | nw.Categorical):  # an order picks the reference level
-        levels = found.cat.get_categories().to_list() if nw.is_ordered_categorical(found) else None
-        return pd.Categorical(found.to_list(), levels)
+        return pd.Categorical(found.to_list(), getattr(found.dtype, "categories", None))
     return found.to_numpy()
 
 

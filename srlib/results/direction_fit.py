@@ -18,18 +18,30 @@ from srlib.errors import InferenceError, Seed, check_choice, check_names, check_
 from srlib.inference.hypotheses import Test
 from srlib.models.model import Model
 from srlib.models.sphere import Directional, frame_at, from_chart, median_direction, to_chart
+from srlib.reading.expressions import read_functions
 from srlib.reading.parameters import read_direction, read_names, read_values
 from srlib.results.fit import Fit
 from srlib.results.posterior import Posterior
+from srlib.results.region import Region
 
 Refit = Callable[..., Fit]
-"""``refit(rows, fixed, start)`` fits the charted model to rows given in some frame."""
+"""``refit(rows, fixed, start, stored)`` fits the charted model to rows given in some frame."""
 
 _FAR = 1e3  # standard errors from an axis, beyond which its correction is nil
 
 
-def fit_direction(model: Directional, x: np.ndarray, fixed: Any, start: Any, refit: Refit) -> Fit:
-    """Fit in a frame about the median direction, and again in one about the estimate."""
+def fit_direction(
+    model: Directional,
+    x: np.ndarray,
+    fixed: Any,
+    start: Any,
+    refit: Refit,
+    stored: dict[str, Any] | None = None,
+) -> Fit:
+    """Fit in a frame about the median direction, and again in one about the estimate.
+
+    A ``stored`` estimate takes the place of both.
+    """
     held, known = read_direction("fixed", fixed, model)
     first, guess = (
         read_direction("start", start, model) if hasattr(start, "items") else (start, None)
@@ -37,17 +49,17 @@ def fit_direction(model: Directional, x: np.ndarray, fixed: Any, start: Any, ref
     if known is not None:
         held |= model.centre
 
-    def in_frame(frame: np.ndarray) -> Fit:
+    def in_frame(frame: np.ndarray, stored: dict[str, Any] | None = None) -> Fit:
         begin = first
         if guess is not None and known is None:
             begin = first | {name: float(v) for name, v in to_chart(guess @ frame).items()}
-        return refit(x @ frame, held, begin)
+        return refit(x @ frame, held, begin, stored)
 
-    if known is None:
+    if known is None and not stored:
         frame = frame_at(median_direction(x[None])[0] if guess is None else guess, x)
         known = frame @ from_chart(np, **in_frame(frame).params.drop("kappa", errors="ignore"))
-    frame = frame_at(known, x)
-    inner = in_frame(frame)
+    frame = frame_at(known, x) if known is not None and not stored else (stored or {})["frame"]
+    inner = in_frame(frame, stored)
     parts = {part.name: getattr(inner, part.name) for part in fields(inner)}
     return DirectionFit(**parts, _model=model, _inner=inner, _frame=frame, _in_frame=in_frame)
 
@@ -174,8 +186,21 @@ class DirectionFit(Fit):
         statistic = float(-pole * np.sign(longitude) * size)
         return replace(result, statistic=statistic, pvalue=float(2 * ndtr(-size)))
 
-    def posterior(self, **options: Any) -> Posterior:  # type: ignore[override]
-        """See `Fit.posterior`. Unless a function says otherwise, the direction's prior is uniform.
+    def derive(self, expressions: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+        """See `Fit.derive`. Only functions of ``kappa`` have limits."""
+        functions = read_functions(expressions, self._names).values()
+        if any(symbol.name != "kappa" for each in functions for symbol in each.free_symbols):
+            raise InferenceError("For a function of a direction, use posterior().derive().")
+        return self._inner.derive(expressions, alpha=alpha)
+
+    def conf_region(
+        self, names: Sequence[str], alpha: float = 0.05, *, method: str = "auto"
+    ) -> Region:
+        """See `Fit.conf_region`. A direction has none."""
+        raise InferenceError("A direction has no region. Use test() at each one, or posterior().")
+
+    def _posterior(self, options: dict[str, Any], sample: Callable) -> Posterior:
+        """Unless a function says otherwise, the direction's prior is uniform.
 
         A function is a density in ``kappa`` and in area on the sphere. Dicts may name only
         ``kappa``.
@@ -190,4 +215,5 @@ class DirectionFit(Fit):
                         f"{what} cannot treat {listing(others)} apart from the rest of a unit "
                         "vector. Name only 'kappa', and give a direction's prior as a function."
                     )
-        return direction_posterior(self._inner, self._model, self._frame, options)
+        found = direction_posterior(self._inner, self._model, self._frame, options, sample)
+        return replace(found, _origin=(self, found._origin[1] | {"prior": options["prior"]}))

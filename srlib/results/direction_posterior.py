@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from srlib.bayes.diagnostics import diagnose
 from srlib.errors import InferenceError, check_choice, check_names, listing
@@ -17,12 +17,21 @@ from srlib.results.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DirectionPosterior(Posterior):
+class TurnedPosterior(Posterior):
+    """A `Posterior` that was sampled with the rows turned into another frame."""
+
+    _inner: Posterior = field(kw_only=True)
+    _frame: np.ndarray = field(kw_only=True)
+
+    def _replicates(self, chosen: np.ndarray, rng: Any) -> np.ndarray:
+        return self._inner._replicates(chosen, rng) @ self._frame.T
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DirectionPosterior(TurnedPosterior):
     """A `Posterior` whose draws include the components of a unit vector."""
 
     _model: Directional = field(kw_only=True)
-    _inner: Posterior = field(kw_only=True)
-    _frame: np.ndarray = field(kw_only=True)
 
     @property
     def _names(self) -> list[str]:
@@ -52,13 +61,15 @@ class DirectionPosterior(Posterior):
 
 
 def direction_posterior(
-    fit: Fit, model: Directional, frame: np.ndarray, options: dict[str, Any]
+    fit: Fit, model: Directional, frame: np.ndarray, options: dict[str, Any], sample: Callable
 ) -> Posterior:
     """Sample the posterior of ``fit``, which was made in ``frame``."""
     if "longitude" not in fit.params:
-        return fit.posterior(**options)
-    prior = options.get("prior", "reference")
-    inner = fit.posterior(**options | {"prior": _charted(prior, model, frame)})
+        inner = fit._posterior(options, sample)
+        parts = {part.name: getattr(inner, part.name) for part in fields(inner)}
+        return TurnedPosterior(**parts, _inner=inner, _frame=frame)
+    prior = options["prior"]
+    inner = fit._posterior(options | {"prior": _charted(prior, model, frame)}, sample)
     draws = model.named(frame, inner.draws).to_numpy().T
     values = draws.reshape(len(draws), *inner._chain.values.shape[1:])
     ess, rhat = diagnose(values)
@@ -72,6 +83,8 @@ def direction_posterior(
 
 def _charted(prior: Any, model: Directional, frame: np.ndarray) -> Any:
     """The same prior, as a density of the coordinates."""
+    from scipy import stats
+
     if hasattr(prior, "items") or prior == "reference":
         # On a sphere, a uniform direction has independent heights with these distributions.
         uniform = {

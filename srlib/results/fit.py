@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,15 +13,18 @@ import pandas as pd
 from srlib.engine.dispersion import mean_ratio
 from srlib.engine.record import Estimate
 from srlib.engine.weights import row_weights
-from srlib.errors import Seed
+from srlib.errors import Seed, check_number, check_rng
 from srlib.expansions.cumulants import bias_of
 from srlib.inference.hypotheses import Test, run_test
 from srlib.inference.intervals import confidence_curve, confidence_intervals
 from srlib.models.model import Model
+from srlib.reading.expressions import read_functions
 from srlib.reading.samples import Sample
+from srlib.results.coefficients import exponentiate, moved_inside, pvalues_at_zero
 from srlib.results.monitoring import Monitor, monitor
-from srlib.results.posterior import Posterior, sample_posterior
+from srlib.results.posterior import Posterior, sampled
 from srlib.results.prediction import Predictor
+from srlib.results.region import Region, confidence_region
 from srlib.results.remarks import competes, diagnose, outlying, remarks, source
 from srlib.results.report import Summary
 from srlib.scores.base import Score
@@ -56,6 +60,7 @@ class Fit:
     formula: str | list[str] | None = None
     """The formula of a regression, or the list of them."""
     _regression: Regression | None = None
+    _options: dict[str, Any] = field(default_factory=dict)  # of the call, but for those by row
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{self.params.to_string()}"
@@ -313,12 +318,24 @@ class Fit:
         >>> post.region.loc["mu"].tolist()
         [27.0, 40.0]
         """
-        return sample_posterior(
-            self._fitted, prior, calibration, root, coordinates, bounds, ess, rng, self._predictor
-        )
+        options = {"prior": prior, "calibration": calibration, "root": root, "ess": ess}
+        options |= {"coordinates": coordinates, "bounds": bounds, "rng": check_rng(rng)}
+        return self._posterior(options, sampled)
 
-    def summary(self, alpha: float = 0.05, *, method: str = "auto") -> Summary:
+    def _posterior(self, options: dict[str, Any], sample: Callable) -> Posterior:
+        """``sample(fitted, options)`` gives a density and its draws, new or stored."""
+        origin = self, {name: copy(given) for name, given in options.items()}
+        origin[1]["rng"] = deepcopy(options["rng"])
+        target, chain = sample(self._fitted, options)
+        return Posterior(self._fitted, target, chain, self._predictor, origin)
+
+    def summary(self, alpha: float = 0.05, *, method: str = "auto", exp: bool = False) -> Summary:
         """The estimates with their intervals, and what a reader of them should know.
+
+        A ``pvalue`` tests that its parameter is zero, and is below ``alpha`` just when the interval
+        excludes zero. A scale, or an angle without a formula, has none. With ``exp``, the formula's
+        coefficients are exponentiated: under a logit link they are then odds ratios, and under a
+        log link, ratios of rates or of means.
 
         Examples
         --------
@@ -327,29 +344,107 @@ class Fit:
         >>> print(fit.summary())
         Normal model, Tsallis(gamma=1.2245), 66 rows
         <BLANKLINE>
-              estimate     se   lower   upper method
-        mu      27.655  0.640  26.376  28.934   wald
-        sigma    4.991  0.527   4.116   6.321   skew
+              estimate     se   lower   upper   pvalue method
+        mu      27.655  0.640  26.376  28.934  <0.0001   wald
+        sigma    4.991  0.527   4.116   6.321            skew
         <BLANKLINE>
         95% intervals, from the moderated information, with 24 to 61 degrees of freedom.
         Weight below 0.25: rows 1 (0.00), 53 (0.00).
         """
         fitted, table = self._fitted, self.params.to_frame("estimate")
+        alpha = check_number("alpha", alpha, 0, 1)
         notes = [source(fitted, alpha), *remarks(fitted, self._sample)]
         if not self.at_boundary:
             table = table.assign(se=self.bse).join(self.conf_int(alpha, method=method))
-            outside = ~table["estimate"].between(table["lower"], table["upper"])
-            for name, value in zip(fitted.objective.names, fitted.restored[0], strict=True):
-                if outside.get(name, False) and value != table.loc[name, "estimate"]:
-                    notes.append(
-                        f"The score is least at {name} = {table.loc[name, 'estimate']:.4g}. The "
-                        f"table allows for the {fitted.objective.p} degrees of freedom that the "
-                        "coefficients use."
-                    )
-                    table.loc[name, "estimate"] = value
+            table.insert(4, "pvalue", pvalues_at_zero(fitted, table, alpha, method))
+            notes += moved_inside(fitted, table)
         if competes(fitted):
             table["rival"] = self.rivals.iloc[0]
+        if exp:
+            notes.insert(1, exponentiate(fitted, table, self.formula))
         return Summary(self._title(), table, tuple(notes))
+
+    def anova(self, *, method: str = "auto") -> pd.DataFrame:
+        """Test each term of the formula, after all the terms that do not contain it (type II).
+
+        The columns are ``df``, ``statistic`` and ``pvalue``. The statistic is that of `test` on
+        the scale of an F, near 1 if the term does nothing. For least squares with the expected
+        information, it is the classical F. ``method`` is as in `test`.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("len ~ supp * C(dose)", sr.datasets.toothgrowth())
+        >>> fit.anova()["df"].to_dict()
+        {'supp': 1, 'C(dose)': 2, 'supp:C(dose)': 2}
+        """
+        from srlib.results.effects import anova
+
+        return anova(self._fitted, self._regression, method)
+
+    def means(
+        self, factor: str | Sequence[str], pairs: bool = False, *, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """The marginal mean of each level of a column, or of each combination of several.
+
+        Means are on the scale of the link, without any offset. The levels of other factors are
+        weighted equally, and covariates are at their means. The columns are those of `derive`.
+
+        With ``pairs``, the rows are the differences ``"b - a"`` of each later level from each
+        earlier one. Their limits then hold for all the pairs at once, by Tukey's method, and their
+        p-values allow for the number of pairs too.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("len ~ supp * C(dose)", sr.datasets.toothgrowth())
+        >>> fit.means("dose", pairs=True).index.tolist()
+        ['1.0 - 0.5', '2.0 - 0.5', '2.0 - 1.0']
+        """
+        from srlib.results.effects import means
+
+        return means(self._fitted, self._regression, factor, pairs, alpha)
+
+    def derive(self, expressions: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+        """Estimate functions of the parameters, given as ``{"ED50": "-Intercept / dose"}``.
+
+        A list of expressions, or one, labels itself. Backticks quote a name, and the functions are
+        those of a nonlinear mean in `regress`. The columns are ``estimate``, ``se``, ``lower``,
+        ``upper`` and ``pvalue``, which tests that the function is zero, if it can be.
+
+        A contrast gets the interval that it would get as a coefficient, and a monotone function of
+        one gets that interval's image. A ratio gets Fieller's interval, which is the whole line if
+        the divisor may be zero. A limit is also infinite where the function ceases to be defined.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
+        >>> fit.derive({"year of no calls": "-Intercept / Year"}).iloc[0, :4].round(1).tolist()
+        [47.7, 0.6, 46.0, 48.9]
+        """
+        from srlib.inference.derived import derive
+
+        functions = read_functions(expressions, self._names)
+        return derive(self._fitted, self.params.to_numpy(), functions, alpha)
+
+    def conf_region(
+        self, names: Sequence[str], alpha: float = 0.05, *, method: str = "auto"
+    ) -> Region:
+        """The pairs of values of two parameters, or contrasts, that their joint `test` accepts.
+
+        ``method`` is ``"auto"``, ``"wald"``, ``"score"`` or ``"adjusted"``; here ``"auto"`` takes
+        the last in place of a bootstrap. The result is a table of points round the edge, with its
+        own ``plot()``.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> fit.conf_region(["mu", "sigma"]).max().round().tolist()
+        [29.0, 7.0]
+        """
+        return confidence_region(self._fitted, self.params, names, alpha, method)
 
     def predict(
         self,
@@ -450,6 +545,25 @@ class Fit:
 
         rows = self.diagnostics()
         return plot_rows(rows, outlying(rows))
+
+    def plot_effect(self, name: str, by: str | None = None, *, alpha: float = 0.05) -> Figure:
+        """Draw the fitted mean against one column, with its confidence band, over the data.
+
+        A covariate gives a curve, and a factor gives its marginal means. Other columns are
+        averaged as in `means`, but for the factor ``by``, each of whose levels gets its own colour.
+        The scale is the response's: for counts, per trial or per unit of exposure. Rows of weight
+        below 0.25 are drawn as open circles.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("len ~ supp * C(dose)", sr.datasets.toothgrowth())
+        >>> fit.plot_effect("dose", by="supp").axes[0].get_ylabel()
+        'len'
+        """
+        from srlib.results.effect_plots import plot_effect
+
+        return plot_effect(self._predictor, name, by, alpha)
 
     def _title(self) -> str:
         formulas = [self.formula] if isinstance(self.formula, str) else self.formula

@@ -103,3 +103,17 @@ def plot_monitor(table: pd.DataFrame, names: Any) -> Figure:
         ax.plot(part.index, part["estimate"], marker=".")
         ax.set_title(name, parse_math=False)
     return figure
+
+
+def plot_region(region: pd.DataFrame) -> Figure:
+    """Fill a `Region`, outline it where it ends, and mark the estimate."""
+    figure, ax = plt.subplots(figsize=(4.8, 3.8), layout="constrained", FigureClass=ShownOnce)
+    edge, level = region.to_numpy(copy=True), f"{100 * (1 - region.attrs['alpha']):g}% region"
+    ax.fill(*edge.T, alpha=0.25, linewidth=0, label=level)
+    edge[region.attrs["open"]] = np.nan
+    ax.plot(*np.r_[edge, edge[:1]].T, "C0")
+    ax.plot(*region.attrs["estimate"], "ko", label="estimate")
+    ax.set_xlabel(region.columns[0], parse_math=False)
+    ax.set_ylabel(region.columns[1], parse_math=False)
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure

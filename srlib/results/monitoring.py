@@ -18,7 +18,7 @@ from srlib.engine.restoration import restored
 from srlib.engine.solver import Status, minimise
 from srlib.engine.uncertainty import measure
 from srlib.errors import InferenceError, check_number, listing
-from srlib.results.report import as_text
+from srlib.results.report import Table
 from srlib.scores.base import MAX_GAMMA
 from srlib.scores.bregman import Tsallis
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MAX_GAMMAS = 1000
 
 
-class Monitor(pd.DataFrame):
+class Monitor(Table):
     """A DataFrame with a row for each gamma, and for each parameter an estimate and its limits.
 
     Examples
@@ -53,9 +53,6 @@ class Monitor(pd.DataFrame):
         from srlib.results.fit_plots import plot_monitor
 
         return plot_monitor(self, names)
-
-    def _repr_html_(self) -> str:
-        return as_text(super()._repr_html_() or "")
 
 
 def monitor(fitted: Estimate, gammas: Any, alpha: float, names: Sequence[str]) -> Monitor:

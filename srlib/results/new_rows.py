@@ -100,25 +100,47 @@ def read_rows(
             value = otherwise if otherwise and new is not None and value not in table else value
         return _by_row(what, otherwise if value is None else value, table)
 
-    known, fixed, offset, spread = {}, dict(objective.fixed), None, None
+    known, offset, weights = {}, None, None
     for name, declared in model.known.items():
         known[name] = column(name, declared if isinstance(declared, Real) else None).to_numpy()
         complaint = f"{name} is outside {model.known_domain} in {{rows}}."
         refuse_rows(~model.known_domain.contains(known[name]), table.index, complaint)
     if given["offset"] is not None or "offset" in sample.extras:
         offset = column("offset").to_numpy()
-    if "var_weights" in fixed:
-        fixed["var_weights"] = read_weights(column("var_weights", 1.0))[None]
-    elif "var_weights" in sample.extras:
-        spread = read_weights(column("var_weights", 1.0)) ** -0.5
+    if "var_weights" in sample.extras:
+        weights = read_weights(column("var_weights", 1.0))
+    return _rows(fitted, matrices, table.index, known, offset, weights)
+
+
+def plain_rows(fitted: Estimate, matrices: list[np.ndarray]) -> Rows:
+    """Rows with these columns, one trial, no offset, and any other known value at its median."""
+    known = {name: np.median(v, keepdims=True) for name, v in fitted.objective.known.items()}
+    known |= {"trials": np.ones(1)} if "trials" in known else {}
+    weights = np.ones(len(matrices[0])) if "var_weights" in fitted.objective.fixed else None
+    return _rows(fitted, matrices, pd.RangeIndex(len(matrices[0])), known, None, weights)
+
+
+def _rows(
+    fitted: Estimate,
+    matrices: list[np.ndarray],
+    index: pd.Index,
+    known: dict[str, np.ndarray],
+    offset: np.ndarray | None,
+    weights: np.ndarray | None,
+) -> Rows:
+    objective, fixed, spread = fitted.objective, dict(fitted.objective.fixed), None
+    if weights is not None and "var_weights" in fixed:
+        fixed["var_weights"] = weights[None]
+    elif weights is not None:
+        spread = weights**-0.5
     predictors = {
         name: predictor.on(matrices[j], *((None, None) if j else (offset, spread)))
         for j, (name, predictor) in enumerate(objective.predictors.items())
     }
-    blank = replace(objective, x=np.zeros((1, len(table))), predictors=predictors, weights=None)
+    blank = replace(objective, x=np.zeros((1, len(index))), predictors=predictors, weights=None)
     if fitted.spreads and blank.design:
         fixed["relative_spread"] = fitted.spreads.at(blank.design.matrix)
-    return Rows(replace(blank, known=known, fixed=fixed), table.index, bool(model.support.period))
+    return Rows(replace(blank, known=known, fixed=fixed), index, bool(fitted.model.support.period))
 
 
 def _check_arguments(

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import sympy as sp
 
 from srlib.bayes.diagnostics import tail_size
 from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
+from srlib.derivatives import compile_derivatives
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
+from srlib.reading.expressions import read_functions
 from srlib.reading.parameters import read_arrays, stacked
 from srlib.results.prediction import Predictor
 from srlib.results.remarks import competes
+from srlib.results.replicates import MAX_VALUES, add_responses, checked, replicates
 from srlib.results.report import Summarised, Summary
 
 if TYPE_CHECKING:
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
 
     from srlib.bayes.sampler import Chain
 
+_DIMENSIONS = ("chain", "draw", "row", "column")
 MAX_ESS = 1_000_000
 _MAX_VALUES = 2 * 10**7  # effective draws times parameters
 
@@ -64,6 +70,7 @@ class Posterior(Summarised):
     _target: Target
     _chain: Chain
     _predictor: Predictor
+    _origin: Any = None  # the fit, and the arguments that it was given
 
     @property
     def _names(self) -> list[str]:
@@ -243,17 +250,104 @@ class Posterior(Summarised):
         given = {"offset": offset, "trials": trials, "var_weights": var_weights}
         return self._predictor.from_draws(self.draws.to_numpy(), new, alpha, given)
 
-    def to_arviz(self) -> Any:
+    def derive(self, expressions: Any) -> pd.DataFrame:
+        """Draws of functions of the parameters, written as in `Fit.derive`, in step with `draws`.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> post = sr.regress("Calls ~ Year", sr.datasets.telef()).posterior(rng=1)
+        >>> post.derive({"zero": "-Intercept / Year"}).median().round().to_dict()
+        {'zero': 48.0}
+        """
+        draws, columns = self.draws, {}
+        for label, function in read_functions(expressions, self._names).items():
+            symbols = tuple(sp.ordered(function.free_symbols))
+            with np.errstate(all="ignore"):
+                kernel = compile_derivatives(function, symbols, ())
+                columns[label] = kernel(*(draws[s.name].to_numpy() for s in symbols))[()]
+        return pd.DataFrame(columns)
+
+    def simulate(self, *, draws: int = 1000, rng: Seed = None) -> pd.DataFrame:
+        """Replicate the responses, once for each of so many evenly spaced ``draws``.
+
+        Each row of the result is one replicate, labelled as in `draws`, and each column is a row of
+        the data. Replicates come from the model, and so hold no outliers. There are at most
+        100,000,000 values in all.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> post = sr.regress("Calls ~ Year", sr.datasets.telef()).posterior(rng=1)
+        >>> post.simulate(rng=1).shape
+        (1000, 24)
+        """
+        sample, total = self._predictor.sample, self._chain.values[0].size
+        count = check_count("draws", draws, 1, max(min(total, MAX_VALUES // sample.x.size), 1))
+        chosen, columns = np.arange(count) * total // count, sample.labels
+        if sample.x.ndim > 1:
+            columns = pd.MultiIndex.from_product([columns.to_flat_index(), sample.given[0].columns])
+        return pd.DataFrame(self._replicates(chosen, rng).reshape(count, -1), chosen, columns)
+
+    def _replicates(self, chosen: np.ndarray, rng: Seed) -> np.ndarray:
+        return replicates(self._fitted.objective, self.draws.to_numpy()[chosen], check_rng(rng))
+
+    def check(self, *, alpha: float = 0.05, rng: Seed = None) -> pd.DataFrame:
+        """Set statistics of the responses beside the same statistics of their replicates.
+
+        Each has its ``observed`` value, the ``lower`` and ``upper`` ends of the replicates' central
+        1 - ``alpha``, and a two-sided ``pvalue``. A small one shows what the model fails to
+        reproduce. Rows that a robust fit has set aside count too, so they show in the extremes.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> post = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).posterior(rng=1)
+        >>> post.check(rng=1).query("pvalue < 0.01").index.tolist()
+        ['sd', 'minimum']
+        """
+        return checked(*self._observed_and_replicated(rng), check_number("alpha", alpha, 0, 1))
+
+    def plot_check(self, *, rng: Seed = None) -> Figure:
+        """Draw the sorted responses against the 95% band of their sorted replicates.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> post = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"]).posterior(rng=1)
+        >>> len(post.plot_check(rng=1).axes)
+        2
+        """
+        from srlib.results.posterior_plots import plot_check
+
+        return plot_check(*self._observed_and_replicated(rng), self._response)
+
+    @property
+    def _response(self) -> str:
+        return self._predictor.regression.response if self._predictor.regression else "x"
+
+    def _observed_and_replicated(self, rng: Seed) -> tuple[np.ndarray, np.ndarray]:
+        y, support = self._predictor.sample.x, self._fitted.model.support
+        if y.ndim > 1:
+            raise InferenceError("A check is for one response. For vectors, use simulate().")
+        draws = min(1000, self._chain.values[0].size, max(MAX_VALUES // len(y), 1))
+        centre = support.mean_direction(y) if support.period else 0.0
+        replicated = self.simulate(draws=draws, rng=rng).to_numpy()
+        return support.wrap(y, centre), support.wrap(replicated, centre)
+
+    def to_arviz(self, *, rng: Seed = 0) -> Any:
         """The draws as ArviZ's container, with one chain for each walker. ArviZ is an extra.
 
-        It reserves some names, so "/" becomes "÷", and "chain" and "draw" gain an underscore.
+        It holds the responses too, and a replicate of them for each draw. Where those would be many
+        millions of values, or slow to simulate, they are one chain of fewer draws. ArviZ
+        reserves some names, so "/" becomes "÷", and "chain" and "draw" gain an underscore.
 
         Examples
         --------
         >>> import srlib as sr
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
         >>> post = fit.posterior(rng=1)
-        >>> list(post.to_arviz().posterior.data_vars)  # doctest: +SKIP
+        >>> list(post.to_arviz().posterior.data_vars)
         ['mu', 'sigma']
         """
         try:
@@ -270,7 +364,14 @@ class Posterior(Summarised):
         record.chain, record.iteration = chain, len(chain)
         record.log_prob = self.logpdf(dict(zip(self._names, self._chain.values, strict=True))).T
         names = [name.replace("/", "÷") + "_" * (name in ("chain", "draw")) for name in self._names]
-        return arviz.from_emcee(record, var_names=names)
+        container, y = arviz.from_emcee(record, var_names=names), self._predictor.sample.x
+        model, shape = self._fitted.objective.model, self._chain.values.shape[1:]
+        most = (10**7 if model.sample or model.location else 10**5) // y.size
+        shape = shape if (total := math.prod(shape)) <= most else (1, max(most, 1))
+        copies = self._replicates(np.arange(math.prod(shape)) * total // math.prod(shape), rng)
+        name = self._response.replace("/", "÷") + "_" * (self._response in _DIMENSIONS)
+        add_responses(container, name, y, copies.reshape(*shape, *y.shape))
+        return container
 
     def plot(self, names: Any = None) -> Figure:
         """Draw the marginals, the pairs and some walkers' traces, for up to eight ``names``.
@@ -304,31 +405,19 @@ def mean_of(domain: Domain, values: np.ndarray, weights: Any, near: float) -> fl
     return float(near + domain.mean_direction(values - near, None, weights))
 
 
-def sample_posterior(
-    fitted: Estimate,
-    prior: Any,
-    calibration: str,
-    root: str,
-    coordinates: Any,
-    bounds: Any,
-    ess: int,
-    rng: Seed,
-    predictor: Predictor,
-) -> Posterior:
-    """Calibrate, choose the region and run emcee."""
+def sampled(fitted: Estimate, options: dict[str, Any]) -> tuple[Target, Chain]:
+    """Calibrate, choose the region and run emcee, with the ``options`` of `Fit.posterior`."""
     from tqdm import tqdm
 
     from srlib.bayes.sampler import run
 
-    k, generator = len(fitted.objective.names), check_rng(rng)
-    ess = check_count("ess", ess, 100, min(MAX_ESS, _MAX_VALUES // k))
+    options, k = dict(options), len(fitted.objective.names)
+    ess = check_count("ess", options.pop("ess"), 100, min(MAX_ESS, _MAX_VALUES // k))
     with tqdm(desc="Sampling", unit=" points", unit_scale=True, delay=2, leave=False) as bar:
 
         def expect(evaluations: int) -> None:
             bar.total = getattr(bar, "n", 0) + evaluations
 
-        target, pilot = prepare(
-            fitted, generator, prior, calibration, root, coordinates, bounds, bar.update
-        )
-        chain = run(target, pilot, ess, generator, expect)
-    return Posterior(fitted, replace(target, progress=int), chain, predictor)
+        target, pilot = prepare(fitted, **options, progress=bar.update)
+        chain = run(target, pilot, ess, options["rng"], expect)
+    return replace(target, progress=int), chain

@@ -80,3 +80,24 @@ def _in_pi(quarter_turns: int) -> str:
     count, half = (quarter_turns, "/2") if quarter_turns % 2 else (quarter_turns // 2, "")
     multiple = {1: "", -1: "−"}.get(count, str(count).replace("-", "−"))
     return f"{multiple}π{half}" if count else "0"
+
+
+def plot_check(y: np.ndarray, replicated: np.ndarray, name: str) -> Figure:
+    """The data's quantiles among their replicates': as they are, and less the median one."""
+    places = np.unique(np.linspace(0, len(y) - 1, 500).round().astype(int))
+    observed, shares = np.sort(y)[places], (places + 0.5) / len(y)
+    lower, middle, upper = np.quantile(np.sort(replicated)[:, places], [0.025, 0.5, 0.975], axis=0)
+    outside = (observed < lower) | (observed > upper)
+    figure, axes = plt.subplots(1, 2, figsize=(7, 3.3), layout="constrained", FigureClass=ShownOnce)
+    for ax, base, label in zip(
+        axes, (0, middle), (name, "less the replicates' median"), strict=True
+    ):
+        band = {"alpha": 0.25, "linewidth": 0, "label": "95% of replicates"}
+        ax.fill_between(shares, lower - base, upper - base, **band)
+        gaps = observed - base
+        ax.plot(shares[~outside], gaps[~outside], "k.", markersize=4, label="data")
+        ax.plot(shares[outside], gaps[outside], "C1D", markersize=4, label="data outside the band")
+        ax.set_xlabel("share of rows below")
+        ax.set_ylabel(label, parse_math=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure

@@ -21,7 +21,7 @@ from srlib.errors import InferenceError, check_number, fixed_stream
 from srlib.models import quadrature
 from srlib.reading.samples import Sample
 from srlib.reading.tables import refuse_rows
-from srlib.results.new_rows import Rows, read_rows
+from srlib.results.new_rows import Rows, plain_rows, read_rows
 
 if TYPE_CHECKING:
     from srlib.reading.formulas import Regression
@@ -45,6 +45,14 @@ class Predictor:
         rows = read_rows(self.fitted, self.sample, self.regression, new, given)
         tail = check_number("alpha", alpha, 0, 1) / 2
         self.fitted.require_interior("prediction intervals")
+        return _with_one_centre(rows, partial(self._from_estimate, tail=tail))
+
+    @np.errstate(all="ignore")
+    def at_columns(self, matrices: list[np.ndarray], alpha: float) -> pd.DataFrame:
+        """The same for each formula's columns, with one trial, unit weight and no offset."""
+        rows = plain_rows(self.fitted, matrices)
+        self.fitted.require_interior("confidence bands")
+        tail = check_number("alpha", alpha, 0, 1) / 2
         return _with_one_centre(rows, partial(self._from_estimate, tail=tail))
 
     def _from_estimate(self, rows: Rows, tail: float) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from srlib.errors import listing
 from srlib.reading.samples import Sample
 from srlib.results.residual_checks import residual_notes
 
-_LOW_WEIGHT = 0.25
+LOW_WEIGHT = 0.25
 
 
 def diagnose(fitted: Estimate, labels: pd.Index) -> pd.DataFrame:
@@ -42,7 +42,7 @@ def diagnose(fitted: Estimate, labels: pd.Index) -> pd.DataFrame:
 def outlying(rows: pd.DataFrame) -> np.ndarray:
     """Which rows were set aside, lie further out than so many rows should, or pull hard."""
     far = rows["residual"].abs() > max(2.5, -ndtri(0.1 / len(rows)))
-    return (far | (rows["weight"] < _LOW_WEIGHT) | (rows["influence"] > 1)).to_numpy()
+    return (far | (rows["weight"] < LOW_WEIGHT) | (rows["influence"] > 1)).to_numpy()
 
 
 def source(fitted: Estimate, alpha: float) -> str:
@@ -85,12 +85,12 @@ def remarks(fitted: Estimate, sample: Sample) -> list[str]:
 
 
 def _low_weights(weights: pd.Series) -> str:
-    low = weights[weights < _LOW_WEIGHT].round(2).sort_values(kind="stable")
-    low = low.clip(upper=_LOW_WEIGHT - 0.01)  # or rounding could seem to reach the threshold
+    low = weights[weights < LOW_WEIGHT].round(2).sort_values(kind="stable")
+    low = low.clip(upper=LOW_WEIGHT - 0.01)  # or rounding could seem to reach the threshold
     rows = [f"{_label(label)} ({weight:.2f})" for label, weight in low.iloc[:10].items()]
     more = f" and {len(low) - 10:,} more" if len(low) > 10 else ""
     listed = f"row{'s' * (len(low) > 1)} {', '.join(rows)}{more}" if rows else "no row"
-    return f"Weight below {_LOW_WEIGHT}: {listed}."
+    return f"Weight below {LOW_WEIGHT}: {listed}."
 
 
 def _gamma(fitted: Estimate) -> str | None:
@@ -182,7 +182,7 @@ def _lone_rows(fitted: Estimate, weights: pd.Series) -> str | None:
     design, labels, counts = (
         fitted.objective.design,
         weights.index,
-        weights.to_numpy() > _LOW_WEIGHT,
+        weights.to_numpy() > LOW_WEIGHT,
     )
     if not design or not (alone := np.flatnonzero((design.leverage > 1 - 1e-8) & counts)).size:
         return None

@@ -38,10 +38,34 @@ class Summary:
         notes = f'<div style="margin-top: 0.8em">{notes}</div>' if notes else ""
         return as_text(f"<p><strong>{escape(self.title)}</strong></p>{table}{notes}")
 
+    def as_latex(self) -> str:
+        """The table as a LaTeX ``tabular``, which needs no package. Names stay text.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
+        >>> fit.summary().as_latex().splitlines()[4]
+        'mu & $27.655$ & $0.640$ & $26.376$ & $28.934$ & $<0.0001$ & wald \\\\'
+        """
+        text = self._text()
+        rows = [["", *map(_latex_text, text.columns)]]
+        rows += [[_latex_text(name), *map(_latex_cell, row)] for name, row in text.iterrows()]
+        header, *body = (" & ".join(row) + r" \\" for row in rows)
+        begin = rf"\begin{{tabular}}{{l{'r' * len(text.columns)}}}"
+        return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
     def _text(self) -> pd.DataFrame:
         """Show each row to the digits that its own uncertainty supports."""
         rows = {name: _format_row(row) for name, row in self.table.iterrows()}
         return pd.DataFrame.from_dict(rows, orient="index")
+
+
+class Table(pd.DataFrame):
+    """A DataFrame whose labels stay text in a notebook."""
+
+    def _repr_html_(self) -> str:
+        return as_text(super()._repr_html_() or "")
 
 
 class Summarised:
@@ -63,13 +87,36 @@ def as_text(html: str) -> str:
     return f'<div class="srlib-summary tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-_FORMATS = {"ess": "{:.0f}", "tail_ess": "{:.0f}", "rhat": "{:.3f}", "method": "{}"}
+_LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {"[": "{[}", "*": "{*}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+
+
+def _latex_text(text: object) -> str:
+    return " ".join(str(text).split()).translate(str.maketrans(_LATEX))
+
+
+def _latex_cell(text: str) -> str:
+    if not re.fullmatch(r"[-<]?([\d.]+(e[-+]\d+)?|inf)", text):
+        return _latex_text(text)
+    text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text)
+    return "$" + text.replace("inf", r"\infty") + "$"
+
+
+def _pvalue(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return "<0.0001" if value < 1e-4 else f"{value:.{3 if value >= 0.1 else 4}f}"
+
+
+_FORMATS: dict[str, Callable] = {"ess": "{:.0f}".format, "tail_ess": "{:.0f}".format}
+_FORMATS |= {"rhat": "{:.3f}".format, "method": str, "pvalue": _pvalue}
 
 
 def _format_row(row: pd.Series) -> dict[str, str]:
     spread = row.get("se", row.get("sd", np.nan))
     return {
-        column: _FORMATS[column].format(value) if column in _FORMATS else _rounded(value, spread)
+        column: _FORMATS[column](value) if column in _FORMATS else _rounded(value, spread)
         for column, value in row.items()
     }
 

@@ -1,0 +1,149 @@
+"""Do tests of terms, simultaneous pairs, derived intervals, regions and `compare` hold up?
+
+Every sample goes through the public calls with their defaults, and one that is refused counts
+against srlib. Outliers are a tenth of the rows, at random, moved up by 10 standard deviations.
+``share`` is of rejections, of coverage, or of right choices; ``peer`` is the same for the classical
+F test, Tukey's method, the delta method or AIC.
+"""
+
+import numpy as np
+import pandas as pd
+from _studies import percent, run
+from scipy.special import expit
+
+import srlib as sr
+
+CLASSICAL = {"score": sr.LogScore(), "information": "expected"}
+LAYOUTS = {"1 x 4": (1, 4), "1 x 8": (1, 8), "2 x 3": (2, 3)}
+
+
+def errors(n, outliers, rng):
+    return rng.normal(size=n) + 10 * outliers * (rng.permutation(n) < round(n / 10))
+
+
+def cells(layout, outliers, rng, effect=0.0):
+    """Five rows in each cell. The means of b's levels run evenly from 0 to ``effect``."""
+    a, b, _ = np.indices((*LAYOUTS[layout], 5)).reshape(3, -1)
+    data = pd.DataFrame({"a": a, "b": b, "y": effect * b / b.max() + errors(len(a), outliers, rng)})
+    formula = "y ~ C(a) * C(b)" if a.any() else "y ~ C(b)"
+    return (sr.regress(formula, data, **options) for options in ({}, CLASSICAL))
+
+
+def term(layout, name="C(b)", effect=0.0):
+    def trial(outliers, rng):
+        return [
+            fit.anova().loc[name, "pvalue"] < 0.05 for fit in cells(layout, outliers, rng, effect)
+        ]
+
+    return trial
+
+
+def pairs(layout):
+    def trial(outliers, rng):
+        fits = cells(layout, outliers, rng)
+        return [fit.means("b", pairs=True)["pvalue"].min() < 0.05 for fit in fits]
+
+    return trial
+
+
+def covered(fit, expression, truth):
+    estimate, se, lower, upper, _ = fit.derive(expression).iloc[0]
+    return lower <= truth <= upper, abs(estimate - truth) < 1.96 * se
+
+
+def ed50(trials, n):
+    def trial(_, rng):
+        dose = np.linspace(0, 4, n)
+        data = {"dose": dose, "y": rng.binomial(trials, expit(1.2 * (dose - 2.5)))}
+        return covered(
+            sr.regress("y ~ dose", data, model=sr.Binomial(trials)), "-Intercept / dose", 2.5
+        )
+
+    return trial
+
+
+def on_a_line(expression, truth):
+    def trial(outliers, rng):
+        x = rng.normal(size=30)
+        return covered(
+            sr.regress("y ~ x", {"x": x, "y": 2 + x + errors(30, outliers, rng)}), expression, truth
+        )
+
+    return trial
+
+
+def curve_ratio(outliers, rng):
+    u = np.linspace(0.2, 5, 30)
+    data = {"u": u, "y": 20 * u / (1 + u) + errors(30, outliers, rng)}
+    fit = sr.regress("y ~ V * u / (K + u)", data, params={"V": "real", "K": "positive"})
+    return covered(fit, "V / K", 20)
+
+
+def region(truth):
+    def trial(outliers, rng):
+        from matplotlib.path import Path
+
+        x = rng.normal(size=30)
+        fit = sr.regress("y ~ x", {"x": x, "y": 2 + x + errors(30, outliers, rng)})
+        return Path(fit.conf_region(list(truth))).contains_point(list(truth.values())), np.nan
+
+    return trial
+
+
+def choice(n):
+    """The second of four nested regressions is true."""
+
+    def trial(outliers, rng):
+        data = pd.DataFrame(rng.normal(size=(n, 4))).add_prefix("x")
+        data["y"] = data["x0"] + 0.7 * data["x1"] + errors(n, outliers, rng)
+        formulas = ["y ~ " + " + ".join(data.columns[:j]) for j in range(1, 5)]
+        return [
+            sr.compare({j: sr.regress(f, data, **options) for j, f in enumerate(formulas)}).index[0]
+            == 1
+            for options in ({}, CLASSICAL)
+        ]
+
+    return trial
+
+
+TRIALS = {f"Level of anova, {layout}": term(layout) for layout in LAYOUTS}
+TRIALS["Level of anova, 2 x 3, one df"] = term("2 x 3", "C(a)")
+TRIALS["Level of anova, 2 x 3, interaction"] = term("2 x 3", "C(a):C(b)")
+TRIALS |= {f"Level of all pairs, {layout}": pairs(layout) for layout in LAYOUTS}
+TRIALS |= {f"Power of anova, 2 x 3, {size} sd": term("2 x 3", effect=size) for size in (1, 2, 3)}
+TRIALS |= {
+    "Coverage of an ED50, 8 doses of 10": ed50(10, 8),
+    "Coverage of an ED50, 60 binary rows": ed50(1, 60),
+    "Coverage of a line's zero": on_a_line("-Intercept / x", -2),
+    "Coverage of a 95th centile": on_a_line("Intercept + 1.645 * sigma", 3.645),
+    "Coverage of a curve's V / K": curve_ratio,
+    "Coverage of a region, two coefficients": region({"Intercept": 2, "x": 1}),
+    "Coverage of a region, slope and sigma": region({"x": 1, "sigma": 1}),
+}
+TRIALS |= {f"True model chosen, n = {n}": choice(n) for n in (30, 100)}
+CELLS = [(name, bad) for name in TRIALS for bad in (False, True) if not (bad and "ED50" in name)]
+SAMPLES = {"Level": 2000, "Coverage": 1000, "Power": 400, "True": 400}
+
+
+def study(name, outliers, rng):
+    outcomes, refused = [], 0
+    for _ in range(SAMPLES[name.split()[0]]):
+        try:
+            outcomes.append(TRIALS[name](outliers, rng))
+        except sr.InferenceError:
+            outcomes.append([name.startswith("Level"), np.nan])
+            refused += 1
+    share, peer = pd.DataFrame(outcomes, dtype=float).mean()
+    row = {"question": name, "outliers": outliers, "samples": len(outcomes), "refused": refused}
+    return row | {"share": share, "peer": peer}
+
+
+def for_the_book(table):
+    wide = table.pivot_table(["share", "peer"], "question", "outliers", sort=False)
+    wide = wide[[(column, bad) for bad in (False, True) for column in ("share", "peer")]]
+    wide.columns = ["Clean", "Classical", "Outliers", "Classical, outliers"]
+    return percent(wide).replace("nan", "").rename_axis("Per cent")
+
+
+if __name__ == "__main__":
+    run(study, CELLS, "finished_analysis", for_the_book)

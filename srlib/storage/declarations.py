@@ -1,0 +1,92 @@
+"""Records of models, scores and priors: the public call that declares each."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import sympy as sp
+
+from srlib.models.domains import Domain
+from srlib.models.model import Model
+from srlib.models.sphere import Directional
+from srlib.priors.sequential import Sequential
+from srlib.scores.base import Scaled
+from srlib.scores.bregman import Bregman, LogScore, PseudoSpherical, Tsallis
+from srlib.scores.composite import Block, Composite, Pairwise
+from srlib.scores.crps import CRPS
+from srlib.scores.hyvarinen import Hyvarinen
+from srlib.storage.values import Unreadable, as_code
+
+_BY_FIELDS = (
+    Block, Bregman, Composite, CRPS, Hyvarinen, LogScore, Pairwise, PseudoSpherical, Sequential,
+    Tsallis,
+)  # fmt: skip
+_AS_GIVEN = ("params", "support", "normalised", "linear", "known", "dim", "name")
+_FUNCTIONS = ("sample", "start", "quadrature", "margin")
+_POWER = sp.Symbol(r"\gamma", positive=True)
+
+
+def _by_fields(value: Any) -> tuple[str, Any]:
+    if type(value) not in _BY_FIELDS:
+        return as_code(value)
+    options = {part.name: getattr(value, part.name) for part in fields(value) if part.init}
+    if isinstance(value, Tsallis) and value.adaptive:
+        options |= {"gamma": "auto", "efficiency": None}
+    return "call", {"name": type(value).__name__, "args": (), "options": options}
+
+
+def _called(record: dict[str, Any]) -> Any:
+    declare = getattr(importlib.import_module("srlib"), record["name"])
+    return declare(*record["args"], **record["options"])
+
+
+def _model(model: Model) -> tuple[str, Any]:
+    """A built-in model by its name. A user's own by its formulas, which outlast their lambdas."""
+    if model._call:
+        return "call", dict(zip(("name", "args", "options"), model._call, strict=True))
+
+    def written(hooks: Any) -> dict[str, sp.Expr]:
+        found = {key: hook for key, hook in hooks.items() if hook}
+        arguments = {"peak": (), "power_integral": (_POWER,)}
+        return {k: sp.sympify(f(*arguments[k], **model.symbols)) for k, f in found.items()}
+
+    record = {name: getattr(model, name) for name in (*_AS_GIVEN, *_FUNCTIONS)}
+    record["formulas"] = written({"peak": model.peak, "power_integral": model.power_integral})
+    return "model", record | {"log_density": model._declared, "log_scale": written(model.log_scale)}
+
+
+def _read_model(record: dict[str, Any]) -> Model:
+    def hook(expression: sp.Expr) -> Callable[..., sp.Expr]:
+        def filled(*first: Any, **at: sp.Expr) -> sp.Expr:
+            if first and isinstance(first[0], tuple):
+                at |= {f"x_{j}": x for j, x in enumerate(first[0], 1)}
+            elif first:
+                at |= dict.fromkeys(("x", _POWER.name), first[0])
+            return expression.xreplace({s: at[s.name] for s in expression.free_symbols})
+
+        return filled
+
+    options = {name: record[name] for name in (*_AS_GIVEN, *_FUNCTIONS)}
+    if not record["dim"]:  # for one response they are only shortcuts
+        options = {k: v for k, v in options.items() if not isinstance(v, Unreadable)}
+    options |= {name: hook(formula) for name, formula in record["formulas"].items()}
+    options["log_scale"] = {name: hook(formula) for name, formula in record["log_scale"].items()}
+    return Model(hook(record["log_density"]), **options)
+
+
+CLASSES = (*_BY_FIELDS, Scaled, Model, Directional)
+WRITERS: dict[Any, Callable] = {
+    _BY_FIELDS: _by_fields,
+    Scaled: lambda score: ("multiple", {"score": score.base, "factor": score.factor}),
+    Model: _model,
+    Domain: lambda domain: ("domain", vars(domain)),
+}
+READERS: dict[str, Callable] = {
+    "call": _called,
+    "multiple": lambda record: record["factor"] * record["score"],
+    "model": _read_model,
+    "domain": lambda record: Domain(**record),
+}

@@ -63,7 +63,8 @@ def run(study, cells, name, for_the_book):
     seeds = (np.random.default_rng(zlib.crc32(repr(cell).encode())) for cell in chosen)
     calls = (delayed(study)(*cell, rng) for cell, rng in zip(chosen, seeds, strict=True))
     workers = Parallel(int(os.environ.get("JOBS", "-1")), "multiprocessing", batch_size=1)
-    table = pd.DataFrame(workers(calls))
+    found = (rows if isinstance(rows, list) else [rows] for rows in workers(calls))
+    table = pd.DataFrame([row for rows in found for row in rows])
     print(table.round(3).to_string(index=False))
     if not sys.argv[1:]:
         table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4f")

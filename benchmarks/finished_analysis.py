@@ -6,6 +6,8 @@ against srlib. Outliers are a tenth of the rows, at random, moved up by 10 stand
 F test, Tukey's method, the delta method or AIC.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from _studies import percent, run
@@ -25,23 +27,28 @@ def cells(layout, outliers, rng, effect=0.0):
     """Five rows in each cell. The means of b's levels run evenly from 0 to ``effect``."""
     a, b, _ = np.indices((*LAYOUTS[layout], 5)).reshape(3, -1)
     data = pd.DataFrame({"a": a, "b": b, "y": effect * b / b.max() + errors(len(a), outliers, rng)})
-    formula = "y ~ C(a) * C(b)" if a.any() else "y ~ C(b)"
+    data = data.astype({"a": "category", "b": "category"})
+    formula = "y ~ a * b" if a.any() else "y ~ b"
     return (sr.regress(formula, data, **options) for options in ({}, CLASSICAL))
 
 
-def term(layout, name="C(b)", effect=0.0):
+def levels(layout):
     def trial(outliers, rng):
-        return [
-            fit.anova().loc[name, "pvalue"] < 0.05 for fit in cells(layout, outliers, rng, effect)
-        ]
+        found = {}
+        for fit in cells(layout, outliers, rng):
+            pvalues = {f"anova, {term}": p for term, p in fit.anova()["pvalue"].items()}
+            pvalues["all pairs"] = fit.means("b", pairs=True)["pvalue"].min()
+            for what, pvalue in pvalues.items():
+                found.setdefault(f"Level, {layout}: {what}", []).append(pvalue < 0.05)
+        return found
 
     return trial
 
 
-def pairs(layout):
+def power(effect):
     def trial(outliers, rng):
-        fits = cells(layout, outliers, rng)
-        return [fit.means("b", pairs=True)["pvalue"].min() < 0.05 for fit in fits]
+        fits = cells("2 x 3", outliers, rng, effect)
+        return [fit.anova().loc["b", "pvalue"] < 0.05 for fit in fits]
 
     return trial
 
@@ -106,11 +113,8 @@ def choice(n):
     return trial
 
 
-TRIALS = {f"Level of anova, {layout}": term(layout) for layout in LAYOUTS}
-TRIALS["Level of anova, 2 x 3, one df"] = term("2 x 3", "C(a)")
-TRIALS["Level of anova, 2 x 3, interaction"] = term("2 x 3", "C(a):C(b)")
-TRIALS |= {f"Level of all pairs, {layout}": pairs(layout) for layout in LAYOUTS}
-TRIALS |= {f"Power of anova, 2 x 3, {size} sd": term("2 x 3", effect=size) for size in (1, 2, 3)}
+TRIALS = {f"Level, {layout}": levels(layout) for layout in LAYOUTS}
+TRIALS |= {f"Power of anova, {size} sd": power(size) for size in (1, 2, 3)}
 TRIALS |= {
     "Coverage of an ED50, 8 doses of 10": ed50(10, 8),
     "Coverage of an ED50, 60 binary rows": ed50(1, 60),
@@ -122,20 +126,22 @@ TRIALS |= {
 }
 TRIALS |= {f"True model chosen, n = {n}": choice(n) for n in (30, 100)}
 CELLS = [(name, bad) for name in TRIALS for bad in (False, True) if not (bad and "ED50" in name)]
-SAMPLES = {"Level": 2000, "Coverage": 1000, "Power": 400, "True": 400}
+SAMPLES = {"Level,": 2000, "Coverage": 1000, "Power": 400, "True": 400}
 
 
 def study(name, outliers, rng):
-    outcomes, refused = [], 0
-    for _ in range(SAMPLES[name.split()[0]]):
-        try:
-            outcomes.append(TRIALS[name](outliers, rng))
-        except sr.InferenceError:
-            outcomes.append([name.startswith("Level"), np.nan])
-            refused += 1
-    share, peer = pd.DataFrame(outcomes, dtype=float).mean()
-    row = {"question": name, "outliers": outliers, "samples": len(outcomes), "refused": refused}
-    return row | {"share": share, "peer": peer}
+    outcomes, samples = [], SAMPLES[name.split()[0]]
+    for _ in range(samples):
+        with suppress(sr.InferenceError):
+            found = TRIALS[name](outliers, rng)
+            outcomes.append(found if isinstance(found, dict) else {name: found})
+    rows, refused = [], samples - len(outcomes)
+    for question in outcomes[0]:
+        share, peer = np.mean([each[question] for each in outcomes], axis=0)
+        share = (share * len(outcomes) + refused * name.startswith("Level")) / samples
+        row = {"question": question, "outliers": outliers, "samples": samples, "refused": refused}
+        rows.append(row | {"share": share, "peer": peer})
+    return rows
 
 
 def for_the_book(table):

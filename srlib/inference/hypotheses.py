@@ -129,31 +129,42 @@ def _moderated(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Allow for the data's own variance in a joint test that was made under the model.
 
-    Its chi-square becomes a weighted sum, with a moderated weight along each principal contrast.
-    That sum is referred to an F distribution with the same two moments (Box 1954).
+    Along each principal contrast, the moderated variance is some multiple w of the model's. The
+    chi-square could be divided by w along each, or left alone and referred to a sum with the
+    weights w (Box 1954). Noise in w makes the first too liberal and the second too strict, so each
+    takes √w.
     """
     which, p, d = null.which[0], moderation.objective.p, null.which.shape[1]
     parts, V = [], np.diag(moderation.objective.named_variance(moderation.expected.V[0]))
+    gaps = [null.gap[:, which >= p]]
     if (which < p).any():
-        contrasts = moderation.principal(null.rows[:1, which < p, :p].mT, slice(p))
+        rows = null.rows[:1, which < p, :p].mT
+        contrasts = moderation.principal(rows, slice(p))
         plain = np.einsum(
             "jm,jl,lm->m", contrasts[0], moderation.expected.V[0, :p, :p], contrasts[0]
         )
         parts.append(np.vstack([*moderation.of(contrasts), plain]))
+        lengths = np.linalg.norm(rows[0], axis=0)
+        combination = (
+            np.linalg.pinv(rows[0] / lengths) @ np.nan_to_num(contrasts[0]) / lengths[:, None]
+        )
+        gaps.insert(0, null.gap[:, which < p] @ combination)
     if (shared := which[which >= p]).size:
         parts.append(np.vstack([np.vstack(moderation.named)[:, shared], V[shared]]))
     variance, df, weights, ratio_df, plain = np.hstack(parts)
     chi_square, common = np.where(pvalue < 1e-300, statistic, chdtri(d, pvalue)), 0.0
+    noise = 1 / ratio_df
     if method == "wald":
         weights, common = variance / plain, 1 / moderation.spare[0, 0]
-        ratio_df = 1 / np.maximum(1 / df - common, 0)
+        noise = np.maximum(1 / df - common, 0)
     elif method == "adjusted":
         chi_square *= 1 - pivots.restored_share(null.fits)[0]
-    shares = weights / weights.sum()
-    denominator = min(1 / (common + shares**2 @ (1 / ratio_df)), 1e9)
+    roots, squares = np.sqrt(weights), np.hstack(gaps) ** 2 / plain + 1e-300
+    factor, shares = squares @ (1 / roots) / squares.sum(axis=1) / roots.mean(), roots / roots.sum()
     # The weights' own noise would make them look more unequal than they are.
-    numerator = min(1 / (shares**2 @ (1 / (1 + 2 / ratio_df))), d)
-    return statistic / weights.mean(), fdtrc(numerator, denominator, chi_square / weights.sum())
+    numerator = min(1 / (shares**2 @ (1 / (1 + noise / 2))), d)
+    denominator = 1 / max(common + shares @ noise / np.sqrt(d), 1e-9)
+    return statistic * factor, fdtrc(numerator, denominator, chi_square * factor / d)
 
 
 def weighted_chi2_tail(x: float, weights: np.ndarray) -> float:

@@ -19,8 +19,6 @@ from srlib.inference.profile import Null
 from srlib.models.catalogue import Normal
 from srlib.scores.bregman import LogScore, Tsallis
 
-_KNOTS = 40  # SciPy takes about 10 ms for each tail of the studentised range
-
 
 def _exact_df(fitted: Estimate) -> int | None:
     """n - p for least squares under the expected information, whose t and F laws are exact."""
@@ -87,7 +85,7 @@ def contrast_table(
         parts.append(pd.DataFrame(columns | {"pvalue": pvalues_beside(null, table, alpha, method)}))
     table = pd.concat(parts, ignore_index=True)
     if levels > 2:
-        table["pvalue"] = _for_any_pair(table["pvalue"].to_numpy(), levels, df)
+        table["pvalue"] = for_any_pair(table["pvalue"].to_numpy(), levels, df)
     return table
 
 
@@ -109,29 +107,32 @@ def _with_t_law(fitted: Estimate, df: int) -> Estimate:
 
 
 def _for_each_pair(alpha: float, levels: int, df: float) -> float:
-    """The level for each pair that gives ``alpha`` for all, by Tukey's studentised range."""
+    """The level for each pair that gives ``alpha`` for all of them."""
     from scipy.optimize import brentq
-    from scipy.stats import studentized_range
 
     def excess(log_level: float) -> float:
-        spread = -np.sqrt(2) * stdtrit(df, np.exp(log_level) / 2)
-        return np.log(studentized_range.sf(spread, levels, df) / alpha)
+        return np.log(for_any_pair(np.exp([log_level]), levels, df)[0] / alpha)
 
-    # Between these bounds the excess is nearly linear, so this is quicker than SciPy's own inverse.
-    return np.exp(brentq(excess, np.log(alpha / levels**2), np.log(alpha), xtol=1e-8))
+    return np.exp(brentq(excess, np.log(alpha / levels**2), np.log(alpha), xtol=1e-10))
 
 
 @np.errstate(all="ignore")
-def _for_any_pair(pvalues: np.ndarray, levels: int, df: float) -> np.ndarray:
-    """The inverse of `_for_each_pair`. In the far tail, Bonferroni's bound serves."""
-    from scipy.interpolate import CubicSpline
-    from scipy.stats import studentized_range
+def for_any_pair(pvalues: np.ndarray, levels: int, df: float) -> np.ndarray:
+    """The chance that the largest t among all pairs exceeds one whose own p-value is given.
 
-    bound = np.minimum(pvalues * levels * (levels - 1) / 2, 1)
-    if (near := bound > 1e-8).any():
-        knots, where = np.unique(-np.sqrt(2) * stdtrit(df, pvalues[near] / 2), return_inverse=True)
-        grid = knots if len(knots) <= _KNOTS else np.linspace(knots[0], knots[-1], _KNOTS)
-        tails = studentized_range.sf(grid, levels, df)
-        tails = tails if grid is knots else np.exp(CubicSpline(grid, np.log(tails))(knots))
-        bound[near] = np.minimum(tails[where], bound[near])
-    return bound
+    This is the tail of Tukey's studentised range. SciPy's takes 10 ms for each value, and has no
+    digits left below 1e-10.
+    """
+    df, tails = min(df, 1e7), []
+    for t in -stdtrit(df, np.maximum(pvalues, 1e-300) / 2):
+        # The integrand peaks where the estimated scale s has fallen to (1 + t² / df)^(-1/2).
+        width = 1 / np.sqrt(2 * df)
+        log_s = -np.log1p(t**2 / df) / 2 + np.linspace(-9 * width - 25 / df, 9 * width, 161)
+        weights = np.exp(df * (log_s - np.expm1(2 * log_s) / 2))
+        spread = np.sqrt(2) * t * np.exp(log_s)[:, None]
+        z = spread / 2 + np.linspace(-8, 8, 81)  # the largest of the means
+        wide = -np.expm1((levels - 1) * np.log1p(-np.minimum(ndtr(z - spread) / ndtr(z), 1)))
+        chance = levels * np.exp(-(z**2) / 2) * ndtr(z) ** (levels - 1) * wide
+        constant = df / 2 * (np.log(df / 2) - 1) - gammaln(df / 2) + np.log(2 / np.sqrt(2 * np.pi))
+        tails.append(np.exp(constant) * np.trapezoid(weights * np.trapezoid(chance, z), log_s))
+    return np.clip(tails, pvalues, 1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
-from scipy.special import fdtrc, stdtrit
+from scipy.special import fdtrc, gammaln, ndtr, stdtrit
 
 from srlib.engine.linalg import equilibrate, solve_positive
 from srlib.engine.record import Estimate

@@ -117,6 +117,7 @@ TRIALS = {f"Level, {layout}": levels(layout) for layout in LAYOUTS}
 TRIALS |= {f"Power of anova, {size} sd": power(size) for size in (1, 2, 3)}
 TRIALS |= {
     "Coverage of an ED50, 8 doses of 10": ed50(10, 8),
+    "Coverage of an ED50, 20 doses of 10": ed50(10, 20),
     "Coverage of an ED50, 60 binary rows": ed50(1, 60),
     "Coverage of a line's zero": on_a_line("-Intercept / x", -2),
     "Coverage of a 95th centile": on_a_line("Intercept + 1.645 * sigma", 3.645),
@@ -126,7 +127,7 @@ TRIALS |= {
 }
 TRIALS |= {f"True model chosen, n = {n}": choice(n) for n in (30, 100)}
 CELLS = [(name, bad) for name in TRIALS for bad in (False, True) if not (bad and "ED50" in name)]
-SAMPLES = {"Level,": 2000, "Coverage": 1000, "Power": 400, "True": 400}
+SAMPLES = {"Level,": 2000, "Coverage": 800, "Power": 400, "True": 400}
 
 
 def study(name, outliers, rng):

@@ -30,7 +30,7 @@ from srlib.results.fit import Fit
 from srlib.results.monitoring import Monitor
 from srlib.results.posterior import Posterior
 from srlib.results.region import Region
-from srlib.results.report import Summary
+from srlib.results.report import Summary, Table
 from srlib.scores.base import Score
 from srlib.scores.bregman import Bregman, Brier, LogScore, PseudoSpherical, Tsallis
 from srlib.scores.composite import Block, Composite, Pairwise
@@ -81,6 +81,7 @@ __all__ = [
     "Sequential",
     "StudentT",
     "Summary",
+    "Table",
     "Test",
     "Tsallis",
     "VonMises",

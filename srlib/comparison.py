@@ -11,13 +11,14 @@ import pandas as pd
 from srlib.errors import InferenceError, check_choice, listing
 from srlib.inference import criteria
 from srlib.results.fit import Fit
+from srlib.results.report import Table, noted
 from srlib.scores.base import Score
 from srlib.scores.bregman import LogScore, Tsallis
 
 MAX_PREQUENTIAL_ROWS = 10_000
 
 
-def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> pd.DataFrame:
+def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> Table:
     """Rank fits to the same rows by how well each model should predict new ones.
 
     Parameters
@@ -25,7 +26,7 @@ def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> pd.DataFram
     fits
         A dict from labels to two or more results of `fit` or `regress`.
     criterion
-        ``"takeuchi"`` is the total score plus tr(K⁻¹J), with each fit's own kind of information.
+        ``"takeuchi"`` is the total score plus tr(K⁻¹J), with the fits' own kind of information.
         Under the log score and the expected information, it is half of AIC. All the models are
         refitted on every row with one score: the largest gamma among the fits at which each has a
         minimum. Counts keep their fitted dispersion.
@@ -39,7 +40,7 @@ def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> pd.DataFram
 
     Returns
     -------
-    DataFrame
+    Table
         One row for each fit, best first, with its ``criterion``, its ``difference`` from the best,
         and the standard error ``se`` of that difference. Its ``attrs`` hold the number of ``rows``
         that were scored, and the ``score``.
@@ -68,7 +69,12 @@ def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> pd.DataFram
     columns = {"criterion": totals, "difference": totals - totals.min(), "se": errors}
     table = pd.DataFrame(columns, list(fits)).sort_values("criterion", kind="stable")
     table.attrs = {"rows": rows.shape[1], "score": score}
-    return table
+    count, total = rows.shape[1], given[0].nobs
+    scored = (
+        f"All {total:,} rows are" if count == total else f"The last {count:,} of {total:,} rows are"
+    )
+    late = "If the table is sorted, shuffling it lets more be scored." * (count < 0.75 * total)
+    return noted(table, f"{scored} scored by {score}. {late}".strip())
 
 
 def _check_same_rows(fits: Mapping[Any, Fit]) -> None:
@@ -120,6 +126,11 @@ def _common_scores(fits: Mapping[Any, Fit]) -> list[Score]:
 
 
 def _takeuchi(fits: Mapping[Any, Fit]) -> tuple[np.ndarray, np.ndarray, str]:
+    if len(kinds := {fit.information for fit in fits.values()}) > 1:
+        raise InferenceError(
+            f"The fits rest on different kinds of information ({listing(sorted(kinds))}), so their "
+            "penalties are not comparable. Give all the same information= and groups=."
+        )
     for score in _common_scores(fits):
         found = {label: criteria.takeuchi(fit._fitted, score) for label, fit in fits.items()}
         if not (failed := [label for label, each in found.items() if each is None]):
@@ -137,8 +148,8 @@ def _hyvarinen(fits: Mapping[Any, Fit]) -> tuple[np.ndarray, np.ndarray, str]:
         support, sample = fit.model.support, fit._sample
         if support.discrete or fit.model.dim or not fit.model.smooth:
             raise InferenceError(
-                f"The Hyvarinen criterion differentiates the density of one continuous response, "
-                f"and {label!r} has none that is smooth. {instead}"
+                f"The Hyvarinen criterion differentiates the density in the response, so it cannot "
+                f"take counts, vectors or a density with corners, as in {label!r}. {instead}"
             )
         if not np.isfinite(support.to_line(sample.x)).all():
             raise InferenceError(f"Some responses lie on an end of the support. {instead}")

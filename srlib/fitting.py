@@ -67,7 +67,7 @@ def fit(
         ``"expected"`` takes the curvature K of the score and the variance J of its gradient from
         the model; ``"empirical"`` takes them from the data, as the plain sandwich does;
         ``"corrected"`` corrects that for leverage and uses t quantiles; ``"auto"`` is
-        ``"corrected"`` if there are groups, and otherwise the moderated information: the corrected
+        ``"corrected"`` if there are groups, and otherwise ``"moderated"``: the corrected
         variance, shrunk towards the model's as far as it is noisy.
     start
         A dict of values, ``"likelihood"``, or None for the high-breakdown start. The estimate is

@@ -99,7 +99,7 @@ def test_a_worker_fits_counts_with_their_free_dispersion():
     [
         ({"n": None}, "either n"),
         ({"replications": 10**9}, "replications must"),
-        ({"contamination": (0.1, 5)}, "frozen"),
+        ({"contamination": (0.1, 5)}, "SciPy distribution"),
         ({"contamination": (0.5, stats.norm(-9))}, "outside the support"),
         ({"scores": [sr.Tsallis()], "methods": ["rstar"]}, "LogScore"),
         ({"methods": ["skew"], "information": "empirical"}, "assumes"),

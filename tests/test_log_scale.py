@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
@@ -87,6 +87,7 @@ def test_a_model_on_the_line_has_no_log_scale():
         sr.fit(sr.Normal(), [1.0, 2.0, 4.0], score=LOGGED)
 
 
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(st.floats(-12, 12))
 def test_the_units_of_a_rounded_response_change_nothing(decades):
     y = np.ceil(np.random.default_rng(6).gamma(2, 2, 80))

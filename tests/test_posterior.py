@@ -213,7 +213,7 @@ def test_diagnostics_on_an_autoregression(phi):
     [
         ({"prior": "jeffreys"}, "must be one of"),
         ({"prior": {"sgima": stats.norm()}}, "Did you mean 'sigma'"),
-        ({"prior": {"sigma": stats.norm}}, "frozen"),
+        ({"prior": {"sigma": stats.norm}}, "SciPy distribution"),
         ({"prior": {"sigma": stats.uniform(-3, 1)}}, "no value in common"),
         ({"prior": lambda mu: mu}, "keyword arrays"),
         ({"prior": lambda **at: np.full_like(at["X1"], -np.inf)}, "zero at every point"),

@@ -173,10 +173,10 @@ def _drift(result: Estimate, labels: pd.Index) -> str:
 
 def check_groups(groups: np.ndarray, information: str) -> None:
     """Refuse groups that could give no variance, or that the information would ignore."""
-    if information == "expected":
+    if information in MODELLED:
         raise InferenceError(
-            "The expected information takes the rows to be independent, so it would ignore groups. "
-            'Use information="corrected", or leave groups out.'
+            f"The {information} information takes the rows to be independent, so it would ignore "
+            'groups. Use information="corrected", or leave groups out.'
         )
     if groups.max() == 0:
         raise InferenceError(

@@ -11,6 +11,7 @@ A signed root is moderated in the same way, with its variance mu1 = V / K⁻¹ i
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -195,6 +196,14 @@ class Moderation:
     def named(self) -> Moderated:
         """Moderate each of the user's parameters."""
         return self.of_all(self.objective.basis.T[None])
+
+    def renamed(self, objective: Objective) -> Moderation:
+        """For an ``objective`` that differs only in the user's parameters; the work is kept."""
+        _ = self.named
+        other = copy(self)
+        vars(other).update(objective=objective)
+        del vars(other)["named"]
+        return other
 
     def principal(self, contrasts: np.ndarray, place: slice) -> np.ndarray:
         """A basis of the span of ``contrasts`` of one block, in which both variances are diagonal.

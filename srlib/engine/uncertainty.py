@@ -11,7 +11,7 @@ from srlib.engine import leverage, moments
 from srlib.engine.moderation import Moderation
 from srlib.engine.objective import Objective
 
-INFORMATION = ("auto", "expected", "empirical", "corrected")
+INFORMATION = ("auto", "moderated", "expected", "empirical", "corrected")
 MODELLED = ("expected", "moderated")
 
 _VALUES = 2**20  # in each temporary array

@@ -46,7 +46,10 @@ def restated(
     if objective.model.support.period:  # a contrast that takes whole numbers of angles is an angle
         whole = ((rows == np.round(rows)) & ((rows == 0) | design.whole)).all(axis=1)
         vars(rebased)["whole"] = np.pad(whole, (0, len(names) - len(rows)))
-    return replace(fitted, objective=objective.driven_by(rebased, which))
+    found = replace(fitted, objective=objective.driven_by(rebased, which))
+    if not fitted.moderation:
+        return found
+    return found.knowing(moderation=fitted.moderation.renamed(found.objective))
 
 
 def unit(rows: np.ndarray) -> np.ndarray:

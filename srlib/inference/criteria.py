@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,16 +51,20 @@ def prequential(fitted: Estimate) -> np.ndarray:
     the last. Laplace's approximation to it is exact in the normal linear model. The prior is flat
     in the unconstrained parameters, and a row is NaN where the posterior before it has no mode.
     """
+    from tqdm import tqdm
+
     objective = _on_every_row(fitted, LogScore())
     whole = estimate(objective, "likelihood", "expected", rivals=False)
     start = whole.theta if whole.regular[0] else fitted.theta
-    scores, proper, first = np.empty(objective.n), np.empty(objective.n, dtype=bool), 0
-    while first < objective.n:
-        last = min(first + max(min(_VALUES // (first + 64), 64 + first), 1), objective.n)
+    scores, proper = np.empty(objective.n), np.empty(objective.n, dtype=bool)
+    ends = [0]
+    while ends[-1] < objective.n:
+        ends.append(min(ends[-1] + min(_VALUES // (ends[-1] + 64), ends[-1] + 64), objective.n))
+    for first, last in tqdm(list(pairwise(ends)), "Predicting", delay=2, leave=False):
         batch = slice(first, last)
         scores[batch], theta = _last_rows(objective.rows(slice(last)), first, start)
         proper[batch] = np.isfinite(theta).all(axis=1)
-        first, start = last, theta[-1:] if proper[last - 1] else start
+        start = theta[-1:] if proper[last - 1] else start
     return np.where(np.r_[False, proper[:-1]], scores, np.nan)
 
 

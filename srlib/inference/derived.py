@@ -158,7 +158,7 @@ class _Function:
         value = estimate
         for _ in range(_ROUNDS):
             before, radius = radius, min(around.radii(gradient)[0][side], farthest)
-            if abs(radius - before) < 1e-4:
+            if abs(radius - before) < 1e-3:
                 break
             z = radius * sign * unit(gradient[self.used] @ axes)
             ball = {

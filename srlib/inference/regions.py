@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_choice, check_number, fixed_stream
+from srlib.inference.auto import first_choice
 from srlib.inference.contrasts import in_terms_of
 from srlib.inference.crossing import first_crossing
 from srlib.inference.hypotheses import joint, joint_methods
@@ -45,7 +46,11 @@ def boundary(
         return Null(fitted, np.tile(which, (len(where), 1)), chart.from_line(points)[:, which])
 
     check_choice("method", method, ("auto", "wald", "score", "adjusted"))
-    methods = joint_methods(null(np.arange(1), np.zeros(1)), method)
+    centre = null(np.arange(1), np.zeros(1))
+    alone = first_choice(Null(fitted, centre.which.T, centre.value.T))
+    methods = joint_methods(
+        centre, "wald" if method == "auto" and set(alone) == {"wald"} else method
+    )
     for method in (name for name in methods if name != "bootstrap"):
 
         def curves(where: np.ndarray, t: np.ndarray, method: str = method) -> np.ndarray:

@@ -19,8 +19,10 @@ from srlib.inference.profile import Null
 from srlib.models.catalogue import Normal
 from srlib.scores.bregman import LogScore, Tsallis
 
+_MAX_WORK = 2e6  # pairs times rows times coefficients; refitting under each takes about a second
 
-def _exact_df(fitted: Estimate) -> int | None:
+
+def exact_df(fitted: Estimate) -> int | None:
     """n - p for least squares under the expected information, whose t and F laws are exact."""
     objective = fitted.objective
     plain = objective.family is Normal() and objective.score in (LogScore(), Tsallis(1))
@@ -44,7 +46,7 @@ def term_test(
     rows[:, both] = null_space(A[np.ix_(higher, both)]).T if len(higher) else np.eye(d)
     fit = restated(fitted, rows / scale, which=which)
     tested = slice(place.start, place.start + d)
-    if (df := _exact_df(fitted)) and method == "auto":
+    if (df := exact_df(fitted)) and method == "auto":
         gap, V = fit.named[:, tested], fit.covariance[:, tested, tested]
         F = float((gap @ solve_positive(V, gap[..., None]))[0, 0, 0]) / d * df / objective.n
         return d, F, fdtrc(d, df, F)
@@ -64,7 +66,7 @@ def contrast_table(
     For all the differences of so many ``levels``, the limits and p-values are simultaneous.
     """
     fitted.require_interior("standard errors")
-    exact, objective = _exact_df(fitted), fitted.objective
+    exact, objective = exact_df(fitted), fitted.objective
     groups = list(_independent(rows @ objective.basis[: objective.p, : objective.p]))
     fits = [restated(fitted, rows[group]) for group in groups]
     if exact:
@@ -74,7 +76,9 @@ def contrast_table(
     if levels > 2:
         alpha = _for_each_pair(alpha, levels, df)
         # A bootstrap would need too many samples so far out in the tails.
-        method = "wald" if exact or fitted.located[0] or not fitted.modelled else "adjusted"
+        quick = len(rows) * objective.n * objective.p < _MAX_WORK
+        curved = fitted.modelled and not fitted.located[0] and not exact
+        method = "adjusted" if curved and quick else "wald"
     parts = []
     for fit, group in zip(fits, groups, strict=True):
         which = np.arange(len(group))
@@ -124,7 +128,7 @@ def for_any_pair(pvalues: np.ndarray, levels: int, df: float) -> np.ndarray:
     digits left below 1e-10.
     """
     df, tails = min(df, 1e7), []
-    for t in -stdtrit(df, np.maximum(pvalues, 1e-300) / 2):
+    for t in -stdtrit(df, np.maximum(pvalues, 1e-60) / 2):
         # The integrand peaks where the estimated scale s has fallen to (1 + t² / df)^(-1/2).
         width = 1 / np.sqrt(2 * df)
         log_s = -np.log1p(t**2 / df) / 2 + np.linspace(-9 * width - 25 / df, 9 * width, 161)
@@ -135,4 +139,4 @@ def for_any_pair(pvalues: np.ndarray, levels: int, df: float) -> np.ndarray:
         chance = levels * np.exp(-(z**2) / 2) * ndtr(z) ** (levels - 1) * wide
         constant = df / 2 * (np.log(df / 2) - 1) - gammaln(df / 2) + np.log(2 / np.sqrt(2 * np.pi))
         tails.append(np.exp(constant) * np.trapezoid(weights * np.trapezoid(chance, z), log_s))
-    return np.clip(tails, pvalues, 1)
+    return np.clip(tails, pvalues, np.minimum(pvalues * levels * (levels - 1) / 2, 1))

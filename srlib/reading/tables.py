@@ -87,6 +87,8 @@ def why_misread(table: pd.DataFrame, name: str) -> str | None:
 
 def by_row(what: str, given: Any, table: pd.DataFrame) -> pd.Series:
     """Read a column's name, or one value for each row of ``table``."""
+    if isinstance(given, str) and "(" in given and given not in table.columns:
+        raise InferenceError(f"{what} names a column, and is no formula. Pass the values instead.")
     if isinstance(given, str):
         return column_of(table, given, what)
     given = _native(given)

@@ -23,6 +23,7 @@ from srlib.reading.parameters import read_direction, read_names, read_values
 from srlib.results.fit import Fit
 from srlib.results.posterior import Posterior
 from srlib.results.region import Region
+from srlib.results.report import Table
 
 Refit = Callable[..., Fit]
 """``refit(rows, fixed, start, stored)`` fits the charted model to rows given in some frame."""
@@ -186,7 +187,7 @@ class DirectionFit(Fit):
         statistic = float(-pole * np.sign(longitude) * size)
         return replace(result, statistic=statistic, pvalue=float(2 * ndtr(-size)))
 
-    def derive(self, expressions: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+    def derive(self, expressions: Any, *, alpha: float = 0.05) -> Table:
         """See `Fit.derive`. Only functions of ``kappa`` have limits."""
         functions = read_functions(expressions, self._names).values()
         if any(symbol.name != "kappa" for each in functions for symbol in each.free_symbols):

@@ -63,7 +63,7 @@ def plot_effect(predictor: Predictor, name: str, by: str | None, alpha: float) -
         if name in levels:
             at = np.arange(len(values)) + 0.7 * (j + 0.5) / count - 0.35
             ax.vlines(at, lower, upper, shade, linewidth=2)
-            handles += ax.plot(at, mean, "s", color=shade, markeredgecolor="black")
+            handles += ax.plot(at, mean, "s^DvP<X>"[j], color=shade, markeredgecolor="black")
         else:
             ax.fill_between(values, lower, upper, color=shade, alpha=0.2, linewidth=0)
             handles += ax.plot(values, mean, shade, linestyle=("-", "--", "-.", ":")[j % 4])

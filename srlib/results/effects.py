@@ -10,10 +10,11 @@ import pandas as pd
 from srlib.engine.design import Design
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_choice, check_number
-from srlib.inference.terms import contrast_table, term_test
+from srlib.inference.terms import contrast_table, exact_df, term_test
 from srlib.reading.formulas import Regression
 from srlib.reading.margins import crossed, distinct, marginal_rows
 from srlib.reading.parsing import named_in
+from srlib.results.report import Table, noted
 
 MAX_LEVELS, MAX_PAIRED = 500, 100
 
@@ -27,7 +28,7 @@ def _linear(fitted: Estimate, regression: Regression | None, what: str) -> Regre
     return regression
 
 
-def anova(fitted: Estimate, regression: Regression | None, method: str) -> pd.DataFrame:
+def anova(fitted: Estimate, regression: Regression | None, method: str) -> Table:
     """The table of `Fit.anova`."""
     regression, rows = _linear(fitted, regression, "anova()"), {}
     fitted.require_interior("tests of terms")
@@ -46,7 +47,7 @@ def anova(fitted: Estimate, regression: Regression | None, method: str) -> pd.Da
                 rows[label] = term_test(fitted, which, own, np.r_[(*higher, own[:0])], method)
     if not rows:
         raise InferenceError("The formula has no free term to test. Add one.")
-    return pd.DataFrame(rows.values(), list(rows), ["df", "statistic", "pvalue"])
+    return Table(rows.values(), list(rows), ["df", "statistic", "pvalue"])
 
 
 def _variables(term: Any) -> set[str]:
@@ -73,16 +74,44 @@ def labels_of(cells: pd.DataFrame) -> pd.Index:
 
 
 def means(
-    fitted: Estimate, regression: Regression | None, factor: Any, pairs: bool, alpha: float
-) -> pd.DataFrame:
+    fitted: Estimate, regression: Regression | None, factor: Any, pairs: bool, by: Any, alpha: float
+) -> Table:
     """The table of `Fit.means`."""
-    regression, design = _linear(fitted, regression, "means()"), fitted.objective.design
+    regression, alpha = _linear(fitted, regression, "means()"), check_number("alpha", alpha, 0, 1)
+    cells = cells_of(regression, factor)
+    if pairs and not 1 < len(cells) <= MAX_PAIRED:
+        raise InferenceError(f"Pairs need 2 to {MAX_PAIRED} levels, not {len(cells)}.")
+    if by is None:
+        table = _means(fitted, regression, cells, {}, pairs, alpha)
+    else:
+        if set(strata := cells_of(regression, by)) & set(cells):
+            raise InferenceError("A column cannot be both the factor and by. Name it once.")
+        parts = [
+            _means(fitted, regression, cells, strata[j : j + 1], pairs, alpha) for j in strata.index
+        ]
+        table = pd.concat(parts, keys=labels_of(strata), names=list(strata))
+    count, df = len(cells) * (len(cells) - 1) // 2, exact_df(fitted)
+    together = (
+        f"The {100 * (1 - alpha):g}% limits and the p-values hold for all {count:,} pairs at once"
+        f"{'' if by is None else ', within each block'}."
+    )
+    exact = f"Errors and limits are those of least squares, with t on {df} degrees of freedom."
+    return noted(table, together * (pairs and count > 1), exact * bool(df))
+
+
+def _means(
+    fitted: Estimate,
+    regression: Regression,
+    cells: pd.DataFrame,
+    stratum: Any,
+    pairs: bool,
+    alpha: float,
+) -> pd.DataFrame:
+    design, labels = fitted.objective.design, labels_of(cells)
     assert design
-    cells, alpha = cells_of(regression, factor), check_number("alpha", alpha, 0, 1)
-    X, labels = marginal_rows(regression, regression.sides[0], cells), labels_of(cells)
+    grid = cells.merge(stratum, how="cross") if len(stratum) else cells
+    X = marginal_rows(regression, regression.sides[0], grid)
     if pairs:
-        if not 1 < len(cells) <= MAX_PAIRED:
-            raise InferenceError(f"Pairs need 2 to {MAX_PAIRED} levels, not {len(cells)}.")
         earlier, later = np.triu_indices(len(cells), 1)
         names = [", ".join(map(str, e)) if isinstance(e, tuple) else str(e) for e in labels]
         labels = pd.Index([f"{names[b]} - {names[a]}" for a, b in zip(earlier, later, strict=True)])

@@ -13,7 +13,7 @@ import pandas as pd
 from srlib.engine.dispersion import mean_ratio
 from srlib.engine.record import Estimate
 from srlib.engine.weights import row_weights
-from srlib.errors import Seed, check_number, check_rng
+from srlib.errors import Seed, check_number, check_rng, listing
 from srlib.expansions.cumulants import bias_of
 from srlib.inference.hypotheses import Test, run_test
 from srlib.inference.intervals import confidence_curve, confidence_intervals
@@ -26,7 +26,7 @@ from srlib.results.posterior import Posterior, sampled
 from srlib.results.prediction import Predictor
 from srlib.results.region import Region, confidence_region
 from srlib.results.remarks import competes, diagnose, outlying, remarks, source
-from srlib.results.report import Summary
+from srlib.results.report import Summary, Table, noted
 from srlib.scores.base import Score
 
 if TYPE_CHECKING:
@@ -364,7 +364,7 @@ class Fit:
             notes.insert(1, exponentiate(fitted, table, self.formula))
         return Summary(self._title(), table, tuple(notes))
 
-    def anova(self, *, method: str = "auto") -> pd.DataFrame:
+    def anova(self, *, method: str = "auto") -> Table:
         """Test each term of the formula, after all the terms that do not contain it (type II).
 
         The columns are ``df``, ``statistic`` and ``pvalue``. The statistic is that of `test` on
@@ -383,8 +383,13 @@ class Fit:
         return anova(self._fitted, self._regression, method)
 
     def means(
-        self, factor: str | Sequence[str], pairs: bool = False, *, alpha: float = 0.05
-    ) -> pd.DataFrame:
+        self,
+        factor: str | Sequence[str],
+        pairs: bool = False,
+        *,
+        by: str | None = None,
+        alpha: float = 0.05,
+    ) -> Table:
         """The marginal mean of each level of a column, or of each combination of several.
 
         Means are on the scale of the link, without any offset. The levels of other factors are
@@ -392,7 +397,8 @@ class Fit:
 
         With ``pairs``, the rows are the differences ``"b - a"`` of each later level from each
         earlier one. Their limits then hold for all the pairs at once, by Tukey's method, and their
-        p-values allow for the number of pairs too.
+        p-values allow for the number of pairs too. With ``by``, there is one such block of rows for
+        each level of that column.
 
         Examples
         --------
@@ -403,9 +409,9 @@ class Fit:
         """
         from srlib.results.effects import means
 
-        return means(self._fitted, self._regression, factor, pairs, alpha)
+        return means(self._fitted, self._regression, factor, pairs, by, alpha)
 
-    def derive(self, expressions: Any, *, alpha: float = 0.05) -> pd.DataFrame:
+    def derive(self, expressions: Any, *, alpha: float = 0.05) -> Table:
         """Estimate functions of the parameters, given as ``{"ED50": "-Intercept / dose"}``.
 
         A list of expressions, or one, labels itself. Backticks quote a name, and the functions are
@@ -421,12 +427,18 @@ class Fit:
         >>> import srlib as sr
         >>> fit = sr.regress("Calls ~ Year", sr.datasets.telef())
         >>> fit.derive({"year of no calls": "-Intercept / Year"}).iloc[0, :4].round(1).tolist()
-        [47.7, 0.6, 46.0, 48.9]
+        [47.7, 0.6, 46.2, 48.9]
         """
         from srlib.inference.derived import derive
 
         functions = read_functions(expressions, self._names)
-        return derive(self._fitted, self.params.to_numpy(), functions, alpha)
+        table = derive(self._fitted, self.params.to_numpy(), functions, alpha)
+        endless = table.index[np.isinf(table[["lower", "upper"]]).all(axis=1)]
+        note = (
+            f"The data allow {listing(endless)} to be as large as you like, of either sign. Values "
+            "near zero may still be rejected."
+        )
+        return noted(table, note * (len(endless) > 0))
 
     def conf_region(
         self, names: Sequence[str], alpha: float = 0.05, *, method: str = "auto"

@@ -113,6 +113,7 @@ def plot_region(region: pd.DataFrame) -> Figure:
     edge[region.attrs["open"]] = np.nan
     ax.plot(*np.r_[edge, edge[:1]].T, "C0")
     ax.plot(*region.attrs["estimate"], "ko", label="estimate")
+    ax.xaxis.set_major_locator(MaxNLocator(4))
     ax.set_xlabel(region.columns[0], parse_math=False)
     ax.set_ylabel(region.columns[1], parse_math=False)
     figure.legend(loc="outside upper center", ncols=2)

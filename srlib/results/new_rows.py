@@ -183,7 +183,10 @@ def _by_row(what: str, given: Any, table: pd.DataFrame) -> pd.Series:
     """Read a number, one for each row, or the name of a column."""
     if given is None or (isinstance(given, str) and given not in table.columns):
         column = f", or add the column {given!r} to new" if given else ""
-        raise InferenceError(f"The fit had {what}, so predictions need it. Give {what}={column}.")
+        scale = " It is on the scale of the link, as in the fit." * (what == "offset")
+        raise InferenceError(
+            f"The fit was given {what}=, so predictions need it too. Give {what}={column}.{scale}"
+        )
     given = np.full(len(table), given) if isinstance(given, Real) else given
     values = as_numbers(what, by_row(what, given, table))
     complaint = f"{what} is missing or infinite in {{rows}}. Correct or drop them."

@@ -22,7 +22,7 @@ from srlib.reading.parameters import read_arrays, stacked
 from srlib.results.prediction import Predictor
 from srlib.results.remarks import competes
 from srlib.results.replicates import MAX_VALUES, add_responses, checked, replicates
-from srlib.results.report import Summarised, Summary
+from srlib.results.report import Summarised, Summary, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -292,7 +292,7 @@ class Posterior(Summarised):
     def _replicates(self, chosen: np.ndarray, rng: Seed) -> np.ndarray:
         return replicates(self._fitted.objective, self.draws.to_numpy()[chosen], check_rng(rng))
 
-    def check(self, *, alpha: float = 0.05, rng: Seed = None) -> pd.DataFrame:
+    def check(self, *, alpha: float = 0.05, rng: Seed = None) -> Table:
         """Set statistics of the responses beside the same statistics of their replicates.
 
         Each has its ``observed`` value, the ``lower`` and ``upper`` ends of the replicates' central
@@ -306,7 +306,8 @@ class Posterior(Summarised):
         >>> post.check(rng=1).query("pvalue < 0.01").index.tolist()
         ['sd', 'minimum']
         """
-        return checked(*self._observed_and_replicated(rng), check_number("alpha", alpha, 0, 1))
+        alpha = check_number("alpha", alpha, 0, 1)
+        return Table(checked(*self._observed_and_replicated(rng), alpha))
 
     def plot_check(self, *, rng: Seed = None) -> Figure:
         """Draw the sorted responses against the 95% band of their sorted replicates.

@@ -70,6 +70,7 @@ def remarks(fitted: Estimate, sample: Sample) -> list[str]:
     discounts = any(term.log_weight != 0 for term in fitted.objective.loss.terms)
     notes = [
         f"Rows left out because of missing values: {dropped:,}." if dropped else None,
+        _binary(fitted, sample),
         _low_weights(weights.iloc[sample.first]) if discounts else None,
         _gamma(fitted),
         _covariate_weights(fitted),
@@ -82,6 +83,12 @@ def remarks(fitted: Estimate, sample: Sample) -> list[str]:
         in_order = not {"groups", "freq_weights"} & sample.extras.keys()
         notes += residual_notes(fitted, serial=in_order)
     return [note for note in notes if note]
+
+
+def _binary(fitted: Estimate, sample: Sample) -> str | None:
+    if fitted.model.support.discrete or not ((sample.x == 0) | (sample.x == 1)).all():
+        return None
+    return "Every response is 0 or 1, yet the model is continuous. Binomial() is the one for that."
 
 
 def _low_weights(weights: pd.Series) -> str:

@@ -19,6 +19,8 @@ def replicates(objective: Objective, named: np.ndarray, rng: np.random.Generator
     pieces = np.array_split(theta, min(1 + len(theta) * objective.n // _AT_ONCE, len(theta)))
     x = np.concatenate([objective.simulate(piece, rng).x for piece in pieces])
     spread = objective.main.spread if objective.main else None
+    if objective.model.support.discrete and np.isfinite(x).all():
+        return x.astype(np.int64)
     return x if spread is None else x * spread
 
 

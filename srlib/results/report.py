@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -33,9 +33,7 @@ class Summary:
         return "\n".join([self.title, "", self._text().to_string(), "", *notes]).rstrip()
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        table = self._text().to_html(border=0)
-        notes = f'<div style="margin-top: 0.8em">{notes}</div>' if notes else ""
+        table, notes = self._text().to_html(border=0), _paragraphs(self.notes)
         return as_text(f"<p><strong>{escape(self.title)}</strong></p>{table}{notes}")
 
     def as_latex(self) -> str:
@@ -45,8 +43,8 @@ class Summary:
         --------
         >>> import srlib as sr
         >>> fit = sr.fit(sr.Normal(), sr.datasets.newcomb()["time"])
-        >>> fit.summary().as_latex().splitlines()[4]
-        'mu & $27.655$ & $0.640$ & $26.376$ & $28.934$ & $<0.0001$ & wald \\\\'
+        >>> print(fit.summary().as_latex().splitlines()[4])
+        mu & $27.655$ & $0.640$ & $26.376$ & $28.934$ & $<0.0001$ & wald \\\\
         """
         text = self._text()
         rows = [["", *map(_latex_text, text.columns)]]
@@ -57,15 +55,52 @@ class Summary:
 
     def _text(self) -> pd.DataFrame:
         """Show each row to the digits that its own uncertainty supports."""
-        rows = {name: _format_row(row) for name, row in self.table.iterrows()}
-        return pd.DataFrame.from_dict(rows, orient="index")
+        rows = [_format_row(row) for _, row in self.table.iterrows()]
+        return pd.DataFrame(rows, list(self.table.index))
 
 
 class Table(pd.DataFrame):
-    """A DataFrame whose labels stay text in a notebook."""
+    """A DataFrame that is shown with the ``notes`` in its ``attrs``, and whose labels stay text.
+
+    Examples
+    --------
+    >>> import srlib as sr
+    >>> fit = sr.regress("len ~ C(dose)", sr.datasets.toothgrowth())
+    >>> fit.means("dose", pairs=True).attrs["notes"]
+    ['The 95% limits and the p-values hold for all 3 pairs at once.']
+    """
+
+    def __repr__(self) -> str:
+        notes = [textwrap.fill(note, 88) for note in self.attrs.get("notes", [])]
+        return "\n".join([super().__repr__(), *notes])
 
     def _repr_html_(self) -> str:
-        return as_text(super()._repr_html_() or "")
+        return as_text((super()._repr_html_() or "") + _paragraphs(self.attrs.get("notes", [])))
+
+    def as_latex(self) -> str:
+        """The table as in `Summary.as_latex`, with each row rounded to suit its standard error.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.regress("len ~ C(dose)", sr.datasets.toothgrowth())
+        >>> print(fit.anova().as_latex().splitlines()[2])
+         & df & statistic & pvalue \\\\
+        """
+        labels = [", ".join(map(str, e)) if isinstance(e, tuple) else e for e in self.index]
+        return Summary("", self.set_axis(labels)).as_latex()
+
+
+def noted(table: pd.DataFrame, *notes: str) -> Table:
+    """The same table, with those of the ``notes`` that say anything."""
+    result = Table(table)
+    result.attrs = table.attrs | {"notes": [note for note in notes if note]}
+    return result
+
+
+def _paragraphs(notes: Sequence[str]) -> str:
+    text = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f'<div style="margin-top: 0.8em">{text}</div>' if text else ""
 
 
 class Summarised:
@@ -87,13 +122,14 @@ def as_text(html: str) -> str:
     return f'<div class="srlib-summary tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-_LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {"[": "{[}", "*": "{*}"}
+_LATEX = {sign: "\\" + sign for sign in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 
 
 def _latex_text(text: object) -> str:
-    return " ".join(str(text).split()).translate(str.maketrans(_LATEX))
+    text = " ".join(str(text).split()).translate(str.maketrans(_LATEX))
+    return "{}" * text.startswith(("[", "*")) + text  # or it would join the line break before it
 
 
 def _latex_cell(text: str) -> str:

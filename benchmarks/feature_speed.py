@@ -7,6 +7,8 @@ The regressions have five covariates. The script stops unless a peer's estimates
 from _timing import save, seconds
 
 # isort: split
+import pickle
+
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -35,6 +37,7 @@ def work(n):
     angles, clusters = rng.vonmises(1, 3, n), rng.normal(size=(n, 5)) + rng.normal(size=(n, 1))
     heavy, maxima = rng.standard_t(4, n), rng.gumbel(size=n)
     fit = sr.regress(f"y ~ {TERMS}", data)
+    factor = sr.regress(f"y ~ {TERMS} + C(level)", data.assign(level=np.arange(n) % 5))
 
     single = sr.fit(sr.VonMises(), angles, score=sr.Hyvarinen(), fixed={"mu": 0})
     design, theta = data.iloc[:, :5], fit.params.drop("Intercept").to_dict()
@@ -82,6 +85,12 @@ def work(n):
         "test": (lambda: fit.test({"x0": 0.3}),),
         "confidence_curve": (lambda: fit.confidence_curve("x0"),),
         "summary": (fit.summary,),
+        "anova": (factor.anova,),
+        "means, all pairs of 5 levels": (lambda: factor.means("level", pairs=True),),
+        "derive, a ratio": (lambda: fit.derive("x0 / sigma"),),
+        "conf_region": (lambda: fit.conf_region(["x0", "x1"]),),
+        "compare": (lambda: sr.compare({"plain": fit, "factor": factor}),),
+        "pickle and unpickle": (lambda: pickle.loads(pickle.dumps(fit)),),
         "predict": (lambda: fit.predict(data),),
         "diagnostics": (fit.diagnostics,),
         "monitor": (fit.monitor,),

@@ -29,7 +29,9 @@ def table(n=60, seed=0):
 
 
 def numbers(fit):
-    return fit.summary().table.drop(columns=["method", "rival"], errors="ignore").to_numpy()
+    return (
+        fit.summary().table.drop(columns=["method", "pvalue", "rival"], errors="ignore").to_numpy()
+    )
 
 
 def tsallis(residual, sigma, gamma):

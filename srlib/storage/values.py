@@ -100,9 +100,10 @@ def _expression(expression: sp.Expr) -> tuple[str, Any]:
 
 def as_code(value: Any) -> tuple[str, dict[str, Any]]:
     """Anything else. A function that cannot be imported is stored as this Python's bytecode."""
-    family: Any = getattr(value, "dist", None)
-    if family and type(getattr(sys.modules.get("scipy.stats"), family.name, None)) is type(family):
-        return "distribution", {"name": family.name, "args": value.args, "options": value.kwds}
+    family = getattr(value, "dist", None)
+    name = str(getattr(family, "name", ""))
+    if name and type(getattr(sys.modules.get("scipy.stats"), name, None)) is type(family):
+        return "distribution", {"name": name, "args": value.args, "options": value.kwds}
     import cloudpickle
 
     stored = cloudpickle.dumps(value)

@@ -114,8 +114,9 @@ def _common_scores(fits: Mapping[Any, Fit]) -> list[Score]:
     """The scores that all the fits could share, the most robust first."""
     scores = [Tsallis(1) if fit.score == LogScore() else fit.score for fit in fits.values()]
     kinds = {score.with_gamma(2.0) for score in scores}
-    if all(isinstance(kind, Tsallis) for kind in kinds) and len(kinds) > 1:
-        kinds = {Tsallis(2.0)}  # only some of the models have a log scale
+    supports = {fit.model.support for fit in fits.values()}
+    if all(isinstance(kind, Tsallis) for kind in kinds) and len(kinds) + len(supports) > 2:
+        kinds = {Tsallis(2.0)}  # the models have no log scale in common
     if len(kinds) > 1:
         raise InferenceError(
             f"The fits have scores of different kinds: {listing(dict.fromkeys(map(str, scores)))}. "

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+import sympy as sp
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
@@ -67,6 +68,16 @@ def test_families_are_compared_on_one_scale():
     del fits["normal"]
     assert "log_scale" in sr.compare(fits).attrs["score"]
     assert sr.compare(fits, "hyvarinen").index[0] == "gamma"
+
+
+def test_a_logit_scale_is_not_compared_with_a_log_scale():
+    beta = sr.Model(
+        lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - sp.log(sp.beta(a, b)),
+        params={"a": "positive", "b": "positive"},
+        support=(0, 1),
+    )
+    y = np.random.default_rng(0).beta(8, 2, 300)
+    assert sr.compare({"gamma": sr.fit(sr.Gamma(), y), "beta": sr.fit(beta, y)}).index[0] == "beta"
 
 
 def student_scores(X, y, first):

@@ -41,6 +41,8 @@ def halved(x):
         "cr(x, df=4, constraints='center')", "standardize(x)", "Q('body mass')",
         "log(`body mass`)", "I((x + z).abs())", "halved(x)", "g.map(doses)", "g.str.upper()",
         "np.where(x > 4, x, 0)", "C(np.where(x > 4, 1, 0))", "pd.cut(x, [0, 3, 6, 9])",
+        "C(k & 1)", "C(k * 1.0)", "C((k + 10).astype(str).str[-1]) + np.log(k + x)",
+        "I(k.map(str) == '1')",
         "I(k**2)", "k.isin([1, 2])", "np.clip(x, **limits)", "1",
     ],
 )  # fmt: skip
@@ -99,12 +101,13 @@ def test_a_lag_loses_its_first_row_and_never_jumps_a_gap():
         "I(x > x.median())", "I(x - x.mean())", "I(x / x.max())", "x.rank()", "pd.qcut(x, 3)",
         "pd.cut(x, 3)", "np.minimum(x, x.quantile(0.9))", "z:I(x < np.mean(x))", "x.cumsum()",
         "C(x > x.median())", "I(x.groupby(g).transform('mean'))", "lag(x)",
+        "np.maximum(k, k.median())", "np.minimum(k, k.median())",
     ],
 )  # fmt: skip
 def test_a_term_of_the_whole_column_is_refused_on_new_rows(term):
     fit = sr.regress(f"y ~ {term}", table(), score=LOG)
     with pytest.raises(sr.InferenceError, match="depends on all the rows together"):
-        fit.predict({"x": [4.0], "z": [1.0], "g": ["a"]})
+        fit.predict({"x": [4.0], "z": [1.0], "g": ["a"], "k": [1]})
 
 
 @pytest.mark.parametrize("dtype", ["int64", "int32", "uint32", "Int64", "int64[pyarrow]"])
@@ -124,6 +127,12 @@ def test_identifiers_too_long_for_floats_stay_apart():
     data = table()
     fit = sr.regress("y ~ C(id)", data.assign(id=2**60 + data["k"]), score=LOG)
     assert_allclose(fit.params, sr.regress("y ~ C(k)", data, score=LOG).params)
+
+
+def test_differences_of_huge_whole_numbers_are_exact():
+    data = table().assign(stamp=lambda rows: 2**60 + rows["k"])
+    fits = [sr.regress(f"y ~ {term}", data, score=LOG) for term in ("I(stamp - 2**60)", "k")]
+    assert_allclose(fits[0].params, fits[1].params)
 
 
 def test_exp10_is_a_power_of_ten():

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -126,6 +127,49 @@ def test_pairs_within_the_levels_of_another_factor_are_simple_effects():
     assert table.index[:2].tolist() == [("r", "q - p"), ("s", "q - p")]
     assert_allclose(table[:2], expected, 1e-6)
     assert "r, q - p & $" in table.as_latex()
+
+
+@pytest.mark.parametrize(
+    "term", ["C(z > -0.5)", "I(z > -0.5)", "pd.cut(z, [-9, -1, 0, 9])", "C(team % 3)"]
+)
+def test_means_average_over_the_levels_of_a_factor_that_the_formula_makes(term):
+    data = unbalanced()
+    data["made"] = eval(term, {"C": pd.Categorical, "I": pd.Categorical, "pd": pd}, dict(data))
+    found, expected = (
+        sr.regress(f"y ~ a * {each} + x", data, **CLASSICAL) for each in (term, "made")
+    )
+    assert_allclose(found.means("a"), expected.means("a"), 1e-7)
+
+
+def test_angles_are_drawn_on_the_turn_of_their_curve():
+    data = unbalanced().assign(angle=lambda rows: (3 + rows["y"] / 4) % (2 * np.pi))
+    ax = sr.regress("angle ~ x", data, model=sr.VonMises()).plot_effect("x").axes[0]
+    assert np.ptp(np.r_[ax.lines[0].get_ydata(), ax.collections[0].get_offsets()[:, 1]]) < 2
+
+
+EXCESS = sr.Model(
+    lambda x, mu, v: -((x - mu) ** 2) / (2 * (1 + v)) - sp.log(2 * sp.pi * (1 + v)) / 2,
+    params={"mu": "real", "v": "positive"},
+    linear=("mu", "identity"),
+)
+
+
+def test_a_regression_on_a_boundary_has_a_posterior():
+    data = unbalanced().assign(y=lambda rows: 0.7 * rows["y"])
+    slope = np.polyfit(data["x"], data["y"], 1)[0]
+    for score in (sr.LogScore(), None):
+        fit = sr.regress("y ~ x", data, model=EXCESS, score=score)
+        assert fit.at_boundary
+        draws = fit.posterior(rng=1, ess=500).draws["x"]
+        assert abs(draws.mean() - slope) < 0.5 * draws.std()
+
+
+def test_an_excess_variance_near_zero_regains_its_degrees_of_freedom():
+    data = unbalanced()
+    data["y"] *= np.sqrt(1.001 * 70 / smf.ols("y ~ x + z", data).fit().ssr)
+    fit = sr.regress("y ~ x + z", data, model=EXCESS, score=sr.LogScore())
+    assert fit.params["v"] == pytest.approx(0.001, 1e-4)
+    assert fit._fitted.restored[0, -1] == pytest.approx(1.001 * 70 / 67 - 1, 1e-4)
 
 
 def test_notes_under_a_table_stay_text():
@@ -344,6 +388,7 @@ def test_arviz_draws_its_predictive_check():
         (lambda fit: fit.derive("x / Intercep"), "Did you mean 'Intercept'"),
         (lambda fit: fit.derive("b[T.s] - x"), "needs backticks"),
         (lambda fit: fit.derive("log(-sigma)"), "undefined"),
+        (lambda fit: fit.derive("x / 0"), "not one real number"),
         (lambda fit: fit.derive("x > 0"), "no derivative"),
         (lambda fit: fit.derive({"a": 1}), "dict from labels"),
         (lambda fit: fit.derive("x - x"), "depends on no parameter"),

@@ -15,6 +15,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
@@ -197,6 +198,29 @@ def test_labels_and_types_are_kept_without_pandas_own_pickles(labels):
     stored = pickle.dumps(fit)
     assert pickle.loads(stored).diagnostics().equals(fit.diagnostics())
     assert b"pandas" not in stored
+
+
+def test_arrow_sparse_and_dateutil_types_come_back():
+    data = table().astype({"g": "category"}).assign(cost=lambda rows: rows["size"].round(2))
+    data = pa.Table.from_pandas(data).to_pandas(types_mapper=pd.ArrowDtype)
+    data["cost"] = data["cost"].astype(pd.ArrowDtype(pa.decimal128(9, 2)))
+    data["rare"] = pd.arrays.SparseArray(1.0 * (np.arange(60) % 5 == 0), fill_value=0)
+    data.index = pd.date_range("2020-01-01", periods=60, tz="dateutil/Europe/Rome")
+    fit = sr.regress("y ~ x + g + cost + rare + C(n % 2)", data)
+    assert pickle.loads(pickle.dumps(fit)).diagnostics().equals(fit.diagnostics())
+
+
+def test_a_change_to_the_caller_s_variables_never_reaches_a_stored_fit():
+    def shifted(x):
+        return np.log(x + knots[0])
+
+    knots = [2.0]
+    spline = sr.regress("y ~ bs(x, knots=knots)", table())
+    own = sr.regress("y ~ shifted(x)", table())
+    knots[0] = 3.0
+    assert_allclose(copy.deepcopy(spline).predict(), spline.predict())
+    with pytest.raises(sr.InferenceError, match="has changed"):
+        pickle.dumps(own)
 
 
 def test_built_in_models_and_scores_come_back_as_themselves():

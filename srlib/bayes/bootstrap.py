@@ -19,7 +19,7 @@ from srlib.engine import moments
 from srlib.engine.estimation import estimate
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order
-from srlib.engine.record import Estimate, Start, off_edges
+from srlib.engine.record import Estimate, Start
 from srlib.engine.solver import minimise
 from srlib.engine.uncertainty import MODELLED, t_over_normal
 from srlib.errors import InferenceError
@@ -59,7 +59,7 @@ def covering_limits(fitted: Estimate, rng: np.random.Generator) -> Goal:
     objective = in_order(
         fitted.objective.scored_by(fitted.objective.tuned_score, fitted.objective.gamma)
     )
-    truth, k = off_edges(objective, fitted.theta), len(objective.names)
+    truth, k = objective.chart.off_edges(fitted.theta), len(objective.names)
     theta = _refits(objective, truth, fitted.asked, rng)
     goal, variance = Goal(np.full((2, k), np.nan), np.ones(k)), _variances(objective, truth)
     ratio, df = fitted.uncertainty.ratio[0], fitted.uncertainty.ratio_df[0]
@@ -104,7 +104,7 @@ def _refits(
             "Most samples simulated from this fit have no estimate, so the bootstrap cannot tune "
             'the posterior. Use calibration="normalised", a larger gamma or fewer parameters.'
         )
-    return off_edges(objective, objective.chart.wrap(refits.theta[refits.found], truth))
+    return objective.chart.off_edges(objective.chart.wrap(refits.theta[refits.found], truth))
 
 
 def _variances(objective: Objective, theta: np.ndarray) -> np.ndarray:

@@ -15,8 +15,13 @@ from srlib.engine.record import Estimate, Start
 from srlib.engine.solver import Solution, Status
 from srlib.engine.spreads import with_level_spreads
 from srlib.engine.tuning import Choice
+from srlib.errors import InferenceError
 from srlib.models.dispersed import with_spread
 
+CHANGED = (
+    "The formula no longer gives the columns that were fitted: a function of yours that it calls, "
+    "or a variable that the function reads, has changed. Put it back as it was, or fit again."
+)
 _WIDENING = (*dispersion.SHAPE, "typical", "relative_spread")
 
 
@@ -53,6 +58,8 @@ def from_plain(
     nominal: Objective, plain: dict[str, Any], asked: Start, groups: np.ndarray | None
 ) -> Estimate:
     """Invert `to_plain`, given the objective that the user's call specifies."""
+    if list(nominal.names) != plain["names"]:
+        raise InferenceError(CHANGED)
     objective = replace(nominal, gamma=plain["gamma"], weights=plain["row_weights"])
     solution, rival = (
         Solution(

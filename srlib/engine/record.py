@@ -80,7 +80,7 @@ class Estimate:
     @cached_property
     def point(self) -> np.ndarray:
         """The same in unconstrained coordinates, just inside any edge."""
-        return self.objective.chart.to_line(off_edges(self.objective, self.theta))
+        return self.objective.chart.to_line(self.objective.chart.off_edges(self.theta))
 
     @cached_property
     def named(self) -> np.ndarray:
@@ -135,7 +135,7 @@ class Estimate:
         """What moderates any contrast, if the information is the moderated one."""
         if self.information != "moderated":
             return None
-        return Moderation(self.objective, off_edges(self.objective, self.solution.theta))
+        return Moderation(self.objective, self.objective.chart.off_edges(self.solution.theta))
 
     @cached_property
     @np.errstate(all="ignore")
@@ -143,7 +143,7 @@ class Estimate:
         """K, J, and what an interval needs to know of each of the user's parameters."""
         if self.moderation and len(self.start) == 1:  # it keeps its work for later questions
             return moderated(self.moderation)
-        theta = off_edges(self.objective, self.solution.theta)
+        theta = self.objective.chart.off_edges(self.solution.theta)
         return measure(self.objective, theta, self.information, self.groups)
 
     @property
@@ -194,13 +194,6 @@ class Estimate:
             )
 
 
-def off_edges(objective: Objective, theta: np.ndarray) -> np.ndarray:
-    """Move parameters that are on an edge just inside it, where the information exists."""
-    chart = objective.chart
-    nudge = 1e-6 * np.where(np.isfinite(chart.high - chart.low), chart.high - chart.low, 1.0)
-    return theta + nudge * (theta == chart.low) - nudge * (theta == chart.high)
-
-
 def near_edge(fitted: Estimate, j: int, within: float = 1.5) -> bool:
     """Whether an edge of parameter ``j`` lies ``within`` so many standard errors of the estimate.
 
@@ -211,7 +204,7 @@ def near_edge(fitted: Estimate, j: int, within: float = 1.5) -> bool:
     edge = domain.low if value - domain.low < domain.high - value else domain.high
     if abs(value - edge) > within * fitted.errors[0, j]:
         return False
-    theta = np.repeat(off_edges(objective, fitted.theta), 2, axis=0)
+    theta = np.repeat(objective.chart.off_edges(fitted.theta), 2, axis=0)
     theta[1, j] = (theta[0, j] + edge) / 2
     here, halfway = moments.expected(objective, theta).V[:, j, j]
     return bool(value == edge or not halfway < 0.75**2 * here)

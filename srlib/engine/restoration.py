@@ -40,7 +40,15 @@ def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
             smooth = block.times(block.sum(leverage)[:, None] @ hat)[:, 0]
             lost = -np.log1p(-np.minimum(smooth, 0.75)) * slope[..., a]
             step[:, objective.slices[a + 1]] = (block.sum(counted * lost)[:, None] @ hat)[:, 0]
-    moved = chart.from_line(point + np.nan_to_num(step / chart.slope(point)))
+    step, lost = (
+        np.nan_to_num(step / chart.slope(point)),
+        -np.log1p(-lost_share(objective))[:, None],
+    )
+    # A variance's logarithm moves by ``lost``. A parameter that would move further is only a part
+    # of one, as an excess variance near zero is, and so it takes its step on its own scale.
+    part = chart.bounded & (np.abs(step) > lost)
+    step = np.where(part, np.sign(step) * np.log1p(np.abs(step) * np.expm1(lost) / lost), step)
+    moved = chart.from_line(point + step)
     return np.where(objective.owners == 0, theta, moved)
 
 

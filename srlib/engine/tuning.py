@@ -237,7 +237,7 @@ def fitted(ladder: Ladder, choice: Choice) -> Rungs:
         choice.alpha[~known[:, 0]] /= 2
     else:
         choice.alpha[~known[:, 0]] = ladder.bottom[~known[:, 0]]
-    start = np.where(known, choice.theta, ladder.start)
+    start = np.where(known, ladder.objective.chart.off_edges(choice.theta), ladder.start)
     rungs = ladder.fit(ladder.scored(choice.alpha, choice.height), start)
     rungs.solution.status[~known[:, 0] & rungs.solution.found] = Status.FAILED  # it has collapsed
     return rungs

@@ -10,7 +10,7 @@ import numpy as np
 from srlib.engine import moments
 from srlib.engine.linalg import solve_positive
 from srlib.engine.objective import Objective
-from srlib.engine.record import Estimate, off_edges
+from srlib.engine.record import Estimate
 from srlib.engine.solver import Solution, Status, minimise
 
 _STAGE = 3.0  # standard errors that one constrained fit may move from the last
@@ -75,7 +75,7 @@ class Null:
     def travel(self) -> np.ndarray:
         """From the origin to the null values in unconstrained coordinates, (batch, d)."""
         objective = self.fits.objective
-        target = objective.chart.to_line(off_edges(objective, self.named))
+        target = objective.chart.to_line(objective.chart.off_edges(self.named))
         return pick(target - objective.to_named(self._outset), self.which)
 
     @cached_property
@@ -101,11 +101,11 @@ class Null:
                 )
             solution.put(now, found)
             point[now] = np.where(
-                found.found[:, None], chart.to_line(off_edges(objective, found.theta)), start
+                found.found[:, None], chart.to_line(objective.chart.off_edges(found.theta)), start
             )
         # Rounding would make equal null values differ, and each would then need its own integrals.
         exact = ~free & (np.arange(len(objective.names)) >= objective.q)
-        np.copyto(solution.theta, off_edges(objective, self.named), where=exact)
+        np.copyto(solution.theta, objective.chart.off_edges(self.named), where=exact)
         solution.theta[~solution.found], solution.total[~solution.found] = np.nan, np.nan
         return solution
 
@@ -128,7 +128,7 @@ class Null:
     @cached_property
     def theta(self) -> np.ndarray:
         """The constrained estimates, just inside any edge."""
-        return off_edges(self.fits.objective, self.constrained.theta)
+        return self.fits.objective.chart.off_edges(self.constrained.theta)
 
     @cached_property
     def ratio(self) -> np.ndarray:

@@ -154,6 +154,12 @@ class Chart:
                 result[..., j] = domain.wrap(theta[..., j], centre[..., j])
         return result
 
+    def off_edges(self, theta: np.ndarray) -> np.ndarray:
+        """Move parameters that are on an edge just inside it, where the information exists."""
+        low, high = self.low, self.high
+        nudge = 1e-6 * np.where(np.isfinite(high - low), high - low, 1.0)
+        return theta + nudge * (theta == low) - nudge * (theta == high)
+
     @property
     def low(self) -> np.ndarray:
         """The lower end of each domain."""

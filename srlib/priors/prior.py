@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from srlib.engine.objective import Objective
-from srlib.engine.record import Estimate, off_edges
+from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_choice, check_names, listing
 from srlib.models.domains import Domain
 from srlib.priors.chi_square import chi_square
@@ -66,7 +66,7 @@ class Prior:
 
 def build_prior(fitted: Estimate, prior: Any) -> Prior:
     """Read a prior, and tabulate its costly factors about the estimate."""
-    anchor = off_edges(fitted.objective, fitted.theta)
+    anchor = fitted.objective.chart.off_edges(fitted.theta)
     return read_prior(fitted.objective, anchor, prior, fitted.errors[0])
 
 

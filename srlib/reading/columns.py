@@ -18,7 +18,7 @@ _HANDLES_LABELS = r"\bC\(|(?<!Q\()['\"][^)]|astype|to_numeric|\.(str|map|isin)\b
 
 
 def tidy(name: str, column: pd.Series, calls: Sequence[str], *, bare: bool, response: bool) -> Any:
-    """Give formulaic floats, or a factor with only the levels that occur.
+    """Give formulaic numbers, or a factor with only the levels that occur.
 
     The formula names the column ``bare``, or within some of the Python ``calls``.
     """
@@ -29,12 +29,7 @@ def tidy(name: str, column: pd.Series, calls: Sequence[str], *, bare: bool, resp
     if kind == "boolean":
         return column.to_numpy(dtype=bool)
     if kind == "integer":
-        # Whole numbers overflow in silence, so they stay whole only to be converted or as labels.
-        converted = calls and not any(
-            mentions(re.sub(r"[\w`]+\.astype", "", call), name) for call in calls
-        )
-        labels = calls and column.abs().max() > 2**53 and all(c.startswith("C(") for c in calls)
-        return column.to_numpy(dtype=np.int64 if converted or labels else float)
+        return column.to_numpy(dtype=np.int64 if calls and column.max() < 2**63 else float)
     if column.dtype.kind in "mMc" or "date" in kind:
         if bare:
             raise InferenceError(f"{what} holds {kind} values. Convert them to real numbers first.")

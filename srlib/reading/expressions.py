@@ -100,7 +100,10 @@ class _Reader(ast.NodeTransformer):
         try:
             tree = self.visit(ast.parse(text.strip(), mode="eval"))
             code = compile(ast.fix_missing_locations(tree), "formula", "eval")
-            return sp.sympify(eval(code, {"__builtins__": {}}, self.names), strict=True)
+            found = sp.sympify(eval(code, {"__builtins__": {}}, self.names), strict=True)
+            if not isinstance(found, sp.Expr) or found.has(sp.zoo, sp.nan, sp.I):
+                raise ValueError("it is not one real number")
+            return found
         except InferenceError:
             raise
         except (SyntaxError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:

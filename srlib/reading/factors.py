@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.materializers import PandasMaterializer
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from srlib.engine.design import MAX_COEFFICIENTS
@@ -24,16 +24,8 @@ from srlib.reading.tables import column_of, refuse_rows
 MAX_ENTRIES = 2 * 10**9  # rows times columns
 
 
-def _factor(data: Any, *args: Any, **options: Any) -> Any:
-    """formulaic's C, with whole numbers as levels that read 1 and not 1.0."""
-    values = pd.Series(data)
-    if values.dtype.kind == "f" and (values.abs() < 2**63).all() and (values % 1 == 0).all():
-        values = values.astype(np.int64)
-    return TRANSFORMS["C"](values, *args, **options)
-
-
 # formulaic's exp10 is the tenth power.
-OWN_TRANSFORMS: dict[str, Any] = {"C": _factor, "exp10": lambda x: 10.0**x}
+OWN_TRANSFORMS: dict[str, Any] = {"exp10": lambda x: 10.0**x}
 
 
 def callers_names(calls: Sequence[str], scope: Mapping[str, Any], table: pd.DataFrame) -> dict:
@@ -47,7 +39,7 @@ def callers_names(calls: Sequence[str], scope: Mapping[str, Any], table: pd.Data
     }
     by_row = (np.ndarray, pd.Series, pd.DataFrame)
     return {
-        name: value
+        name: deepcopy(value) if isinstance(value, (*by_row, list, dict, set)) else value
         for name, value in found.items()
         if not (isinstance(value, by_row) and value.shape[:1] == table.shape[:1])
     }
@@ -100,14 +92,61 @@ def _why_not(call: str, error: Exception, table: pd.DataFrame) -> InferenceError
     )
 
 
-def _is_factor(values: pd.DataFrame) -> bool:
+def is_factor(values: pd.DataFrame) -> bool:
+    """Whether `evaluated` values are levels."""
     return isinstance(values.dtypes.iloc[0], pd.CategoricalDtype)
+
+
+def without_overflow(
+    calls: Sequence[str], frame: pd.DataFrame, context: Mapping[str, Any]
+) -> pd.DataFrame:
+    """Make floats of whole numbers, which overflow in silence, unless a call needs them whole."""
+    whole = [name for name, column in frame.items() if column.dtype.kind == "i"]
+    needs: dict[type, set[str]] = {int: set(), float: set()}
+    for call in calls:
+        names = [name for name in whole if mentions(call, name)]
+        if names and (kind := _needed(call, names, frame, context)):
+            needs[kind] |= set(names)
+    if both := needs[int] & needs[float]:
+        raise InferenceError(
+            f"One term needs {listing(both)} as whole numbers, and another would overflow on them. "
+            "Add either term to the table as a column."
+        )
+    return (
+        frame.astype({name: float for name in whole if name not in needs[int]}) if whole else frame
+    )
+
+
+def _needed(call: str, names: list[str], frame: pd.DataFrame, context: Mapping) -> type | None:
+    """Where the two types give different values, Python's unbounded integers say which is right."""
+
+    def attempt(kind: type) -> pd.DataFrame | None:
+        try:
+            return evaluated([call], frame.astype(dict.fromkeys(names, kind)), context, frame)[call]
+        except InferenceError:
+            return None
+
+    rounded, whole = attempt(float), attempt(np.int64)
+    if whole is None:
+        return float
+    if rounded is not None and _agree(rounded, whole):
+        labels = (list(map(str, each.iloc[:, 0].unique())) for each in (rounded, whole))
+        return int if is_factor(whole) and len(set(map(tuple, labels))) > 1 else None
+    exact = attempt(object)
+    return int if (rounded is None if exact is None else _agree(exact, whole)) else float
+
+
+def _agree(values: pd.DataFrame, whole: pd.DataFrame) -> bool:
+    """Whether both give the same numbers, or divide the rows into the same levels."""
+    if is_factor(whole):
+        return np.array_equal(*(each.iloc[:, 0].factorize()[0] for each in (values, whole)))
+    return np.allclose(values.to_numpy(float), whole, 1e-12, 0, equal_nan=True)
 
 
 def check_size(terms: Iterable[Any], values: Mapping[str, pd.DataFrame], rows: int) -> None:
     """Refuse terms that must give too many columns. ``values`` holds each factor's."""
     widths = {
-        name: max(len(each.iloc[:, 0].cat.categories) - 1, 1) if _is_factor(each) else each.shape[1]
+        name: max(len(each.iloc[:, 0].cat.categories) - 1, 1) if is_factor(each) else each.shape[1]
         for name, each in values.items()
     }
     counts = {str(term): math.prod(widths.get(f.expr, 1) for f in term.factors) for term in terms}
@@ -141,7 +180,7 @@ def rows_without_values(
     missing = np.zeros(len(frame), dtype=bool)
     for call, each in values.items():
         absent = each.isna().to_numpy().any(axis=1)
-        if absent.any() and not _is_factor(each):
+        if absent.any() and not is_factor(each):
             backwards = evaluated([call], frame[::-1].reset_index(drop=True), context, frame)[call]
             complaint = f"The term {call!r} is not finite in {{rows}}. Correct or drop them."
             refuse_rows(absent & backwards.isna().to_numpy().any(axis=1)[::-1], labels, complaint)

@@ -79,6 +79,7 @@ def read_regression(
     index, context = table.index[rows], factors.callers_names(calls, scope, table) | constants
     frame = pd.DataFrame(clean, index=pd.RangeIndex(len(index)), copy=False)
     names = factors.OWN_TRANSFORMS | context
+    frame = factors.without_overflow(calls, frame, names)
     values = factors.evaluated(calls, frame, names, table)
     for side in rights:
         factors.check_size(side.spec, {name: frame[[name]] for name in plain} | values, len(frame))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -10,9 +11,10 @@ import pandas as pd
 from formulaic.parser.types import Term
 
 from srlib.errors import InferenceError, listing
+from srlib.reading import factors
 from srlib.reading.formulas import Regression
 from srlib.reading.new_design import check_row_by_row, coded
-from srlib.reading.parsing import named_in
+from srlib.reading.parsing import factors_of, mentions, named_in
 from srlib.reading.sides import Side
 
 _MAX_CELLS = 200_000
@@ -32,7 +34,7 @@ def factor_levels(regression: Regression) -> dict[str, pd.Series]:
 
 def distinct(column: pd.Series) -> pd.Series:
     """A column's values, each once and in order."""
-    return column.drop_duplicates().sort_values(ignore_index=True)
+    return pd.Series(column.factorize(sort=True)[1], name=column.name)
 
 
 def crossed(columns: dict[str, pd.Series]) -> pd.DataFrame:
@@ -56,8 +58,12 @@ def marginal_rows(regression: Regression, side: Side, cells: pd.DataFrame) -> np
     rows = np.empty((len(cells), len(side.columns)))
     for term, place in side.spec.term_slices.items():
         rest = [name for name in named_in([term], used) if name not in cells]
+        grid = cells
+        for made in _made_levels(regression, term, [name for name in rest if name not in levels]):
+            grid = grid.merge(made[made.columns.difference(grid.columns)], how="cross")
         others = {n: levels[n] if n in levels else pd.Series([used[n].mean()]) for n in rest}
-        grid = cells.merge(crossed(others), how="cross") if others else cells
+        others = {name: values for name, values in others.items() if name not in grid}
+        grid = grid.merge(crossed(others), how="cross") if others else grid
         X = coded(regression, side.spec.subset([term]), grid)
         rows[:, place] = X.reshape(len(cells), -1, X.shape[1]).mean(axis=1)
         if not np.isfinite(rows[:, place]).all():
@@ -66,3 +72,16 @@ def marginal_rows(regression: Regression, side: Side, cells: pd.DataFrame) -> np
                 "the table as a column, and use that."
             )
     return rows
+
+
+def _made_levels(regression: Regression, term: Term, names: list[str]) -> Iterator[pd.DataFrame]:
+    """A middling row for each level of each factor or condition that a term makes of covariates."""
+    used, context = regression.used, factors.OWN_TRANSFORMS | regression.context
+    for call in factors_of([term], "python"):
+        if inputs := [name for name in names if mentions(call, name)]:
+            values = factors.evaluated([call], used, context, used)[call]
+            if factors.is_factor(values) or values.isin([0, 1]).all(axis=None):
+                by_level = (
+                    used[inputs].sort_values(inputs).groupby(values.iloc[:, 0], observed=True)
+                )
+                yield pd.concat([rows.iloc[[len(rows) // 2]] for _, rows in by_level])

@@ -50,13 +50,15 @@ def coded(regression: Regression, spec: Any, frame: pd.DataFrame) -> np.ndarray:
 def check_row_by_row(regression: Regression, side: Side) -> None:
     """Refuse a term whose value in a row depends on the other rows, as ``x > x.median()`` does.
 
-    Such a term changes when the row with its least or its greatest value is taken alone.
+    Such a term changes when a row at one of its extremes, or at those of its inputs, stands alone.
     """
     for term, place in side.spec.term_slices.items():
         if not factors_of([term], "python") or not (X := side.X[:, place]).size:
             continue
         spec = side.spec.subset([term])
-        for row in {*X[:, [0, -1]].argmin(axis=0), *X[:, [0, -1]].argmax(axis=0)}:
+        inputs = regression.used[named_in([term], regression.used)].select_dtypes(["float", "int"])
+        columns = np.c_[X[:, [0, -1]], inputs.to_numpy(dtype=float)]
+        for row in {*columns.argmin(axis=0), *columns.argmax(axis=0)}:
             try:
                 alone = coded(regression, spec, regression.used.iloc[[row]].reset_index(drop=True))
             except InferenceError:

@@ -43,7 +43,8 @@ def _native(data: Any) -> Any:
         return data
     if isinstance(found.dtype, nw.Enum | nw.Categorical):  # an order picks the reference level
         return pd.Categorical(found.to_list(), getattr(found.dtype, "categories", None))
-    return found.to_numpy()
+    gaps = found.dtype.is_integer() and found.null_count()  # NumPy would make floats of them all
+    return pd.array(found.to_list()) if gaps else found.to_numpy()
 
 
 def column_of(table: pd.DataFrame, name: str, what: str) -> pd.Series:

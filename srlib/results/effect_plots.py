@@ -29,6 +29,8 @@ def plot_effect(predictor: Predictor, name: str, by: str | None, alpha: float) -
     used, levels = regression.used, factor_levels(regression)
     known = named_in((term for side in regression.sides for term in side.spec.formula), used)
     column = used[check_choice("name", name, known)]
+    if column.dtype.kind == "m":
+        raise InferenceError(f"{name!r} holds durations. Convert them to numbers, and fit again.")
     if by is not None:
         check_choice("by", by, [other for other in known if other != name])
     values = levels[name] if name in levels else _grid(column)
@@ -48,15 +50,21 @@ def plot_effect(predictor: Predictor, name: str, by: str | None, alpha: float) -
     figure, ax = plt.subplots(figsize=(6, 3.8), layout="constrained", FigureClass=ShownOnce)
     count = len(cells) // len(values)
     colour = np.zeros(len(y)) if by is None else pd.Index(groups[by]).get_indexer(used[by])
-    x, handles = column.to_numpy(), []
+    x, grid, handles = column.to_numpy(), values.to_numpy(), []
     if name in levels:  # each level's colours stand side by side, and its rows are spread a little
         jitter = fixed_stream().uniform(-0.25, 0.25, len(y))
         x = pd.Index(values).get_indexer(column) + 0.7 * (colour + 0.5 + jitter) / count - 0.35
+        grid = np.arange(len(values)) + 0.5
         ticks = list(map(str, labels_of(values.to_frame())))
         slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, ticks)) > 50 else {}
         ax.set_xticks(range(len(values)), ticks, parse_math=False, **slant)
     for j, (mean, lower, upper) in enumerate(band.reshape(count, -1, 3).mT):
         size, shade = 16 if len(y) < 500 else 4, f"C{j}"
+        if (support := predictor.fitted.model.support).period:  # each angle on the nearest turn
+            turns = np.unwrap(mean, period=support.period) - mean
+            mean, lower, upper = mean + turns, lower + turns, upper + turns
+            nearest = np.minimum(np.searchsorted(grid, x), len(grid) - 1)
+            y = np.where(colour == j, support.wrap(y, mean[nearest]), y)
         counted, aside = (drawn & (colour == j) & (low == flag) for flag in (False, True))
         ax.scatter(x[counted], y[counted], size, shade, alpha=0.45, linewidths=0)
         ax.scatter(x[aside], y[aside], size + 8, "none", edgecolors=shade, linewidths=0.9)
@@ -78,9 +86,8 @@ def plot_effect(predictor: Predictor, name: str, by: str | None, alpha: float) -
 
 
 def _grid(column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "M":
-        return pd.Series(pd.date_range(column.min(), column.max(), _GRID))
-    return pd.Series(np.linspace(column.min(), column.max(), _GRID), name=column.name)
+    steps = pd.Series(np.linspace(0, 1, _GRID), name=column.name)
+    return (column.min() + (column.max() - column.min()) * steps).clip(upper=column.max())
 
 
 @np.errstate(all="ignore")

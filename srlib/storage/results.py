@@ -6,9 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from srlib.bayes.preparation import prepare
-from srlib.engine.plain import to_plain
+from srlib.engine.plain import CHANGED, to_plain
 from srlib.engine.record import Estimate
+from srlib.errors import InferenceError
 from srlib.fitting import fit_formula, fit_rows
 from srlib.results.direction_fit import DirectionFit
 from srlib.results.direction_posterior import DirectionPosterior, TurnedPosterior
@@ -21,9 +24,19 @@ def _fit(fit: Fit) -> tuple[str, dict[str, Any]]:
     if isinstance(fit, DirectionFit):
         estimate["frame"] = fit._frame
     record = {"model": fit.model, "data": data, "by_row": extras, "options": fit._options}
+    record["estimate"] = estimate
     if regression := fit._regression:
-        record |= {"names": regression.context, "columns": regression.sources}
-    return "fit", record | {"estimate": estimate}
+        record |= {"names": regression.context, "columns": regression.sources, "sums": _sums(fit)}
+        if any(map(callable, regression.context.values())):
+            _read_fit(record)  # fail now, while the fit still exists
+    return "fit", record
+
+
+def _sums(fit: Fit) -> np.ndarray:
+    """For the response and each column of the design, a weighted sum and one of absolute values."""
+    assert fit._regression
+    X = np.column_stack([fit._sample.x, *(side.X for side in fit._regression.sides)])
+    return np.stack([np.linspace(1, 2, len(X)) @ X, np.abs(X).sum(axis=0)])
 
 
 def _read_fit(record: dict[str, Any]) -> Fit:
@@ -32,6 +45,8 @@ def _read_fit(record: dict[str, Any]) -> Fit:
         return fit_rows(*call, record["estimate"])
     fit = fit_formula(*call, record["names"], record["estimate"])
     assert fit._regression
+    if (np.abs(_sums(fit) - record["sums"]) > 1e-9 * record["sums"][1]).any():
+        raise InferenceError(CHANGED)
     return replace(fit, _regression=replace(fit._regression, sources=record["columns"]))
 
 

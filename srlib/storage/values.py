@@ -41,7 +41,18 @@ def _values(array: Any) -> dict[str, Any]:
         ends = pd.IntervalIndex(array)
         return {"left": ends.left, "right": ends.right, "closed": ends.closed}
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return {"array": pd.DatetimeIndex(array).tz_convert(None).to_numpy(), "zone": str(dtype.tz)}
+        return {"array": pd.DatetimeIndex(array).tz_convert(None).to_numpy(), "zone": dtype.tz}
+    if isinstance(dtype, pd.ArrowDtype | pd.SparseDtype):  # their names cannot all be read back
+        return _values(
+            pd.Series(array.to_numpy(dtype=object, na_value=None)).convert_dtypes(
+                convert_integer=dtype.kind != "f"
+            )
+        )
+    if dtype.kind in "iuf":  # with gaps
+        return {
+            "array": array.to_numpy(dtype.numpy_dtype, na_value=0),
+            "gaps": np.array(array.isna()),
+        }
     codes, levels = pd.factorize(array)
     levels = list(levels.astype(str) if isinstance(dtype, pd.PeriodDtype) else levels)
     return {"codes": codes, "levels": levels, "dtype": str(dtype)}
@@ -50,6 +61,8 @@ def _values(array: Any) -> dict[str, Any]:
 def _array(record: dict[str, Any]) -> Any:
     if "zone" in record:
         return pd.DatetimeIndex(record["array"], tz="UTC").tz_convert(record["zone"]).array
+    if "gaps" in record:
+        return pd.Series(pd.array(record["array"])).mask(record["gaps"]).array
     if "array" in record:
         return record["array"]
     if "closed" in record:

@@ -12,7 +12,6 @@ from scipy.special import logsumexp
 from srlib.bayes.calibration import CALIBRATIONS
 from srlib.engine import moments
 from srlib.engine.objective import Objective
-from srlib.engine.record import off_edges
 from srlib.engine.solver import minimise
 from srlib.errors import (
     InferenceError,
@@ -166,7 +165,7 @@ def _kernels(
     """For each sample, nodes crowded about its estimate, their log weights and the log kernel."""
     chart, (domain,) = samples.chart, samples.chart.domains
     solution = minimise(samples, chart.from_line(truths[:, None]))
-    sandwich = moments.expected(samples, off_edges(samples, solution.theta))
+    sandwich = moments.expected(samples, samples.chart.off_edges(solution.theta))
     if lost := int((~solution.found | ~np.isfinite(sandwich.V[:, 0, 0])).sum()):
         raise InferenceError(
             f"{lost:,} of the simulated samples have no estimate, and so no posterior. Raise n, or "

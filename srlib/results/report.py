@@ -56,7 +56,8 @@ class Summary:
     def _text(self) -> pd.DataFrame:
         """Show each row to the digits that its own uncertainty supports."""
         rows = [_format_row(row) for _, row in self.table.iterrows()]
-        return pd.DataFrame(rows, list(self.table.index))
+        text = pd.DataFrame(rows, list(self.table.index))
+        return text.loc[:, (text != "").any()]
 
 
 class Table(pd.DataFrame):

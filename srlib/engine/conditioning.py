@@ -13,7 +13,7 @@ import numpy as np
 from srlib.engine.record import Estimate
 from srlib.engine.weights import row_weights
 
-_WORST = 1e4  # condition number; below it no digit that matters is lost
+_LEAST = 1e-4  # of the design's sum of squares in any direction; above it no useful digit is lost
 
 
 def reconditioned(fitted: Estimate) -> Estimate:
@@ -22,7 +22,11 @@ def reconditioned(fitted: Estimate) -> Estimate:
     if not (design and objective.p and objective.loss.bounded and fitted.regular[0]):
         return fitted
     weights = objective.weights if fitted.ladder else row_weights(objective, fitted.theta)[None]
-    if weights is None or np.linalg.cond(design.gram(weights)[0]) < _WORST:
+    if weights is None:
+        return fitted
+    light = np.flatnonzero(weights[0] < 1)
+    lost = design.rows(light).gram(1 - weights[:, light])[0] / objective.n
+    if np.linalg.eigvalsh(lost)[-1] < 1 - _LEAST:
         return fitted
     R = np.asarray(np.linalg.qr(np.sqrt(weights.T / objective.n) * design.matrix, mode="r"))
     if np.linalg.matrix_rank(R) < objective.p:

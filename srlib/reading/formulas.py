@@ -22,7 +22,7 @@ from srlib.reading.columns import refuse_twins, tidy
 from srlib.reading.parsing import TRIALS, factors_of, mentions, named_in, read_formulas
 from srlib.reading.samples import Sample, check_support, read_known
 from srlib.reading.sides import Side, driven_by
-from srlib.reading.tables import as_table, by_row, column_of, counted_rows, refuse_rows
+from srlib.reading.tables import as_table, by_row, column_of, counted_rows, refuse_rows, snapshot
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def read_regression(
     plain, calls = factors_of(terms, "lookup"), factors_of(terms, "python")
     for name in (*plain, *named_in(terms, table.columns)):
         column_of(table, name, "A name in the formula")
-    columns = table[named_in(terms, table.columns)].copy()
+    columns = snapshot(table[named_in(terms, table.columns)], data)
     others = {what: by_row(what, v, table).copy() for what, v in extras.items() if v is not None}
     complete = _complete_rows(dict(columns.items()) | others, len(table))
     rows, first = counted_rows(complete, others.get("freq_weights"))

@@ -12,7 +12,7 @@ import pandas as pd
 from srlib.errors import InferenceError, listing
 from srlib.models.model import Model
 from srlib.models.sphere import UNIT_SLACK
-from srlib.reading.tables import as_numbers, as_table, by_row, counted_rows, refuse_rows
+from srlib.reading.tables import as_numbers, as_table, by_row, counted_rows, refuse_rows, snapshot
 
 MAX_COUNT = 1e10
 
@@ -118,7 +118,9 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
     check_support("x", model, x, index, known)
     if model.support.sphere:
         x /= np.linalg.norm(x, axis=1, keepdims=True)
-    return Sample(x, known, kept, index, int((~complete).sum()), first, (table.copy(), others))
+    return Sample(
+        x, known, kept, index, int((~complete).sum()), first, (snapshot(table, data), others)
+    )
 
 
 def read_known(

@@ -27,6 +27,12 @@ def as_table(what: str, data: Any) -> pd.DataFrame:
     return table
 
 
+def snapshot(table: pd.DataFrame, data: Any) -> pd.DataFrame:
+    """Some of the user's ``data``, safe from later changes. pandas 3 copies only when they come."""
+    on_write = isinstance(data, pd.DataFrame) and int(pd.__version__.partition(".")[0]) >= 3
+    return table.copy(deep=not on_write)
+
+
 def _native(data: Any) -> Any:
     """Another library's table as a dict of columns, or its column as an array; else ``data``."""
     if isinstance(data, list | tuple | np.ndarray | pd.Series | pd.DataFrame):

@@ -378,7 +378,8 @@ def test_arviz_draws_its_predictive_check():
     post = fitted("normal", "x").posterior(rng=1, ess=200)
     container = post.to_arviz()
     assert_allclose(container.observed_data["y"], unbalanced()["y"])
-    assert container.posterior_predictive["y"].shape == (*container.posterior["x"].shape, 70)
+    sizes = dict(container.posterior["x"].sizes)
+    assert dict(container.posterior_predictive["y"].sizes) == sizes | {"row": 70}
     assert (getattr(arviz, "plot_ppc", None) or arviz.plot_ppc_dist)(container) is not None
 
 

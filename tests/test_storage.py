@@ -10,6 +10,7 @@ import pickle
 import pickletools
 import subprocess
 import sys
+from datetime import timedelta, timezone
 from pathlib import Path
 
 import joblib
@@ -200,12 +201,12 @@ def test_labels_and_types_are_kept_without_pandas_own_pickles(labels):
     assert b"pandas" not in stored
 
 
-def test_arrow_sparse_and_dateutil_types_come_back():
+def test_arrow_and_sparse_types_and_an_own_time_zone_come_back():
     data = table().astype({"g": "category"}).assign(cost=lambda rows: rows["size"].round(2))
     data = pa.Table.from_pandas(data).to_pandas(types_mapper=pd.ArrowDtype)
     data["cost"] = data["cost"].astype(pd.ArrowDtype(pa.decimal128(9, 2)))
     data["rare"] = pd.arrays.SparseArray(1.0 * (np.arange(60) % 5 == 0), fill_value=0)
-    data.index = pd.date_range("2020-01-01", periods=60, tz="dateutil/Europe/Rome")
+    data.index = pd.date_range("2020-01-01", periods=60, tz=timezone(timedelta(hours=1), "home"))
     fit = sr.regress("y ~ x + g + cost + rare + C(n % 2)", data)
     assert pickle.loads(pickle.dumps(fit)).diagnostics().equals(fit.diagnostics())
 
@@ -221,6 +222,14 @@ def test_a_change_to_the_caller_s_variables_never_reaches_a_stored_fit():
     assert_allclose(copy.deepcopy(spline).predict(), spline.predict())
     with pytest.raises(sr.InferenceError, match="has changed"):
         pickle.dumps(own)
+
+
+def test_a_function_that_only_shares_a_word_with_the_formula_is_not_stored():
+    def log():
+        return "secret"
+
+    x = log  # noqa: F841
+    assert b"secret" not in pickle.dumps(sr.regress("y ~ np.log(x)", table()))
 
 
 def test_built_in_models_and_scores_come_back_as_themselves():

@@ -34,7 +34,7 @@ def tidy(name: str, column: pd.Series, calls: Sequence[str], *, bare: bool, resp
         if bare:
             raise InferenceError(f"{what} holds {kind} values. Convert them to real numbers first.")
         return column.array
-    factor = pd.Categorical(column).remove_unused_categories()
+    factor = pd.Categorical(column.array).remove_unused_categories()
     # A column that is made a factor, compared with text or converted is taken as it stands.
     as_it_is = not bare and any(re.search(_HANDLES_LABELS, call) for call in calls)
     if not as_it_is and kind != "categorical":

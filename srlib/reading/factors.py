@@ -30,13 +30,11 @@ OWN_TRANSFORMS: dict[str, Any] = {"exp10": lambda x: 10.0**x}
 
 def callers_names(calls: Sequence[str], scope: Mapping[str, Any], table: pd.DataFrame) -> dict:
     """The caller's functions and constants that the ``calls`` use. None stands in for a column."""
-    names = set(re.findall(r"\w+", " ".join(calls))) - {"C", "I", "Q"}
-    found = {name: scope[name] for name in sorted(names) if name in scope}
-    found = {
-        name: value
-        for name, value in found.items()
-        if callable(value) or (name not in table and mentions(" ".join(calls), name))
-    }
+    code, found = " ".join(calls), {}
+    for name in sorted(set(re.findall(r"\w+", code)) - {"C", "I", "Q", *table.columns}):
+        called = callable(scope.get(name)) and re.search(rf"(?<![\w.]){name}\(", code)
+        if name in scope and (called or mentions(code, name)):
+            found[name] = scope[name]
     by_row = (np.ndarray, pd.Series, pd.DataFrame)
     return {
         name: deepcopy(value) if isinstance(value, (*by_row, list, dict, set)) else value

@@ -54,4 +54,4 @@ def add_responses(container: Any, name: str, y: np.ndarray, replicated: np.ndarr
     if hasattr(container, "add_groups"):  # before version 1
         container.add_groups(groups)
     else:
-        container.update(groups)
+        container.update({group: xarray.DataTree(each) for group, each in groups.items()})

@@ -199,8 +199,7 @@ def fit_formula(
 
 def _copied(options: dict) -> dict:
     """The caller may change a dict after the fit."""
-    plain = {name: given for name, given in options.items() if not hasattr(given, "items")}
-    return plain | {name: dict(options[name]) for name in options.keys() - plain.keys()}
+    return {name: dict(v) if hasattr(v, "items") else v for name, v in options.items()}
 
 
 def _estimate(

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-import sympy as sp
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import srlib as sr
+from tests.families import BETA
 
 CLASSICAL = {"score": sr.LogScore(), "information": "expected"}
 FORMULAS = ["y ~ 1", "y ~ x0", "y ~ x0 + x1", "y ~ x0 + x1 + x2"]
@@ -71,13 +71,8 @@ def test_families_are_compared_on_one_scale():
 
 
 def test_a_logit_scale_is_not_compared_with_a_log_scale():
-    beta = sr.Model(
-        lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - sp.log(sp.beta(a, b)),
-        params={"a": "positive", "b": "positive"},
-        support=(0, 1),
-    )
     y = np.random.default_rng(0).beta(8, 2, 300)
-    assert sr.compare({"gamma": sr.fit(sr.Gamma(), y), "beta": sr.fit(beta, y)}).index[0] == "beta"
+    assert sr.compare({"gamma": sr.fit(sr.Gamma(), y), "beta": sr.fit(BETA, y)}).index[0] == "beta"
 
 
 def student_scores(X, y, first):

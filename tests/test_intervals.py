@@ -13,6 +13,7 @@ import srlib as sr
 from srlib.inference.crossing import first_crossing
 from srlib.inference.hypotheses import weighted_chi2_tail
 from tests.checks import share_off
+from tests.families import BETA
 from tests.reference import BY_LOG_SIGMA, DATA
 
 EXPECTED = {"information": "expected"}
@@ -269,20 +270,15 @@ def test_a_small_logistic_regression_has_default_intervals():
 
 
 def test_a_null_with_infinite_variance_borrows_the_weight_at_the_estimate():
-    beta = sr.Model(
-        lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - sp.log(sp.beta(a, b)),
-        params={"a": "positive", "b": "positive"},
-        support=(0, 1),
-    )
     x = np.random.default_rng(0).beta(0.6, 0.6, 30)
-    fit = sr.fit(beta, x, score=sr.Tsallis(1.25), information="expected")
+    fit = sr.fit(BETA, x, score=sr.Tsallis(1.25), information="expected")
 
     def total(b, a=0.3):
         integral = special.beta(1.25 * (a - 1) + 1, 1.25 * (b - 1) + 1) / special.beta(a, b) ** 1.25
         return (0.25 * integral - 1.25 * stats.beta.pdf(x, a, b) ** 0.25).sum()
 
     least = optimize.minimize_scalar(total, bounds=(0.25, 2)).fun
-    at = sr.information(beta, fit.score, fit.params)
+    at = sr.information(BETA, fit.score, fit.params)
     weight = np.linalg.inv(at.G)[0, 0] / np.linalg.inv(at.K)[0, 0]
     root = np.sqrt(2 * (least - fit.total_score) / weight)
     # Floating point cuts off the pole at 1, which holds a thousandth of the integral here.

@@ -10,13 +10,9 @@ from scipy import integrate, stats
 from scipy.special import logit
 
 import srlib as sr
+from tests.families import BETA
 
 LOGGED = sr.Tsallis(1.4, log_scale=True)
-BETA = sr.Model(
-    lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - sp.log(sp.beta(a, b)),
-    params={"a": "positive", "b": "positive"},
-    support=(0, 1),
-)
 
 
 @pytest.mark.parametrize(

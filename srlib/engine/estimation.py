@@ -10,14 +10,13 @@ import pandas as pd
 from srlib.engine import dispersion, efficiency, failures, starts, tuning
 from srlib.engine.conditioning import reconditioned
 from srlib.engine.deletion import Rungs
-from srlib.engine.ladder import SUBSAMPLE, Ladder
+from srlib.engine.ladder import SUBSAMPLE, Ladder, widest
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate, Start
 from srlib.engine.regularity import check_defined
 from srlib.engine.rivals import drop_duplicates, rival_share
 from srlib.engine.solver import Solution, Status, minimise
-from srlib.engine.spreads import with_level_spreads
 from srlib.engine.uncertainty import resolved
 from srlib.errors import InferenceError
 from srlib.models.domains import REAL
@@ -137,9 +136,7 @@ def _on_a_ladder(
     start: Start,
     groups: np.ndarray | None,
 ) -> Estimate:
-    objective, spreads = nominal, None
-    if not nominal.score.adaptive:
-        objective, spreads = with_level_spreads(dispersion.widened(nominal), first)
+    objective, spreads = widest(nominal, first)
     ladder = Ladder.of(objective, first)
     if nominal.score.adaptive:
         choice = tuning.by_squared_error(ladder, groups)

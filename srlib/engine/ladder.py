@@ -17,6 +17,7 @@ from srlib.engine.deletion import REMOTE, Rungs, refitted, with_deletions, witho
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned, thinning
 from srlib.engine.solver import Status, minimise
+from srlib.engine.spreads import Spreads, with_level_spreads
 
 SUBSAMPLE = 10_000  # rows on which the minima of a larger sample are first found
 SCREEN_ROWS = 3000  # and on which its rungs are first compared
@@ -163,6 +164,13 @@ class Ladder:
         sharp &= objective.gamma - 1 > self.bottom * (1 + 1e-9)
         solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
         return rungs
+
+
+def widest(nominal: Objective, start: np.ndarray) -> tuple[Objective, Spreads | None]:
+    """What the rungs are fitted to: under the default score, with a free dispersion or spreads."""
+    if nominal.score.adaptive:
+        return nominal, None
+    return with_level_spreads(dispersion.widened(nominal), start)
 
 
 def flexibility(objective: Objective) -> float:

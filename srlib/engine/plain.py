@@ -9,11 +9,10 @@ import numpy as np
 
 from srlib.engine import dispersion
 from srlib.engine.conditioning import reconditioned
-from srlib.engine.ladder import Ladder
+from srlib.engine.ladder import Ladder, widest
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate, Start
 from srlib.engine.solver import Solution, Status
-from srlib.engine.spreads import with_level_spreads
 from srlib.engine.tuning import Choice
 from srlib.errors import InferenceError
 from srlib.models.dispersed import with_spread
@@ -76,9 +75,7 @@ def from_plain(
 
 
 def _with_ladder(fitted: Estimate, nominal: Objective, plain: dict[str, Any]) -> Estimate:
-    stored, wide, spreads = plain["ladder"], nominal, None
-    if not nominal.score.adaptive:
-        wide, spreads = with_level_spreads(dispersion.widened(nominal), fitted.start)
+    stored, (wide, spreads) = plain["ladder"], widest(nominal, fitted.start)
     ladder = replace(Ladder.of(wide, fitted.start), bottom=stored["bottom"], top=stored["top"])
     choice = Choice(**stored["rung"] | {"theta": wide.from_named(stored["rung"]["theta"])})
     family = wide.family if "dispersion" in stored["held"] else nominal.family

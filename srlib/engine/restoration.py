@@ -28,9 +28,8 @@ def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
     if objective.loss.may_vanish or objective.loss.cornered:
         # Near a moving end or a corner the term can diverge, so a normal model's bounds it.
         slope = slope * np.minimum(np.sqrt(0.5) / size, 1)[..., None]
-    step = np.zeros(theta.shape)
-    lost = -np.log1p(-lost_share(objective))[:, None] * slope.mean(axis=1)
-    step[:, objective.q :] = lost[:, len(objective.predictors) - 1 :]
+    step, lost = np.zeros(theta.shape), -np.log1p(-lost_share(objective))[:, None]
+    step[:, objective.q :] = lost * slope.mean(axis=1)[:, len(objective.predictors) - 1 :]
     if several:
         main, *blocks = rows.jacobian(theta).blocks[: len(objective.predictors)]
         counted = rows.weighted(np.ones((1, rows.n)))
@@ -38,12 +37,9 @@ def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
         for a, block in enumerate(blocks):
             hat = linalg.inverse(block.gram(counted))
             smooth = block.times(block.sum(leverage)[:, None] @ hat)[:, 0]
-            lost = -np.log1p(-np.minimum(smooth, 0.75)) * slope[..., a]
-            step[:, objective.slices[a + 1]] = (block.sum(counted * lost)[:, None] @ hat)[:, 0]
-    step, lost = (
-        np.nan_to_num(step / chart.slope(point)),
-        -np.log1p(-lost_share(objective))[:, None],
-    )
+            by_row = -np.log1p(-np.minimum(smooth, 0.75)) * slope[..., a]
+            step[:, objective.slices[a + 1]] = (block.sum(counted * by_row)[:, None] @ hat)[:, 0]
+    step = np.nan_to_num(step / chart.slope(point))
     # A variance's logarithm moves by ``lost``. A parameter that would move further is only a part
     # of one, as an excess variance near zero is, and so it takes its step on its own scale.
     part = chart.bounded & (np.abs(step) > lost)

@@ -32,8 +32,9 @@ def _on_every_row(fitted: Estimate, score: Score) -> Objective:
 def takeuchi(fitted: Estimate, score: Score) -> tuple[np.ndarray, float] | None:
     """Each row's ``score`` at the nearest minimum, and tr(K⁻¹J); None if there is no minimum."""
     objective = _on_every_row(fitted, score)
-    found = estimate(objective, fitted.named, rivals=False)
-    found = replace(found, information=fitted.information, groups=fitted.groups)
+    found = estimate(
+        objective, fitted.named, fitted.information, rivals=False, groups=fitted.groups
+    )
     if not found.regular[0]:
         return None
     rows = np.broadcast_to(objective.row_derivatives(found.theta, 0)[()], (1, objective.n))[0]

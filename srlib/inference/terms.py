@@ -107,7 +107,7 @@ def _independent(rows: np.ndarray) -> Iterator[np.ndarray]:
 def _with_t_law(fitted: Estimate, df: int) -> Estimate:
     errors = fitted.errors * np.sqrt(fitted.objective.n / df)
     found = fitted.uncertainty._replace(errors=errors, df=np.full(errors.shape, float(df)))
-    return replace(fitted).knowing(uncertainty=found)
+    return replace(fitted).knowing(uncertainty=found)  # without what the old errors gave
 
 
 def _for_each_pair(alpha: float, levels: int, df: float) -> float:
@@ -128,15 +128,15 @@ def for_any_pair(pvalues: np.ndarray, levels: int, df: float) -> np.ndarray:
     digits left below 1e-10.
     """
     df, tails = min(df, 1e7), []
+    width = 1 / np.sqrt(2 * df)
+    constant = df / 2 * (np.log(df / 2) - 1) - gammaln(df / 2) + np.log(2 / np.sqrt(2 * np.pi))
     for t in -stdtrit(df, np.maximum(pvalues, 1e-60) / 2):
         # The integrand peaks where the estimated scale s has fallen to (1 + t² / df)^(-1/2).
-        width = 1 / np.sqrt(2 * df)
         log_s = -np.log1p(t**2 / df) / 2 + np.linspace(-9 * width - 25 / df, 9 * width, 161)
         weights = np.exp(df * (log_s - np.expm1(2 * log_s) / 2))
         spread = np.sqrt(2) * t * np.exp(log_s)[:, None]
         z = spread / 2 + np.linspace(-8, 8, 81)  # the largest of the means
         wide = -np.expm1((levels - 1) * np.log1p(-np.minimum(ndtr(z - spread) / ndtr(z), 1)))
         chance = levels * np.exp(-(z**2) / 2) * ndtr(z) ** (levels - 1) * wide
-        constant = df / 2 * (np.log(df / 2) - 1) - gammaln(df / 2) + np.log(2 / np.sqrt(2 * np.pi))
         tails.append(np.exp(constant) * np.trapezoid(weights * np.trapezoid(chance, z), log_s))
     return np.clip(tails, pvalues, np.minimum(pvalues * levels * (levels - 1) / 2, 1))

@@ -41,6 +41,16 @@ class Regression:
     sources: dict[str, str | None]
     used: pd.DataFrame
 
+    @property
+    def names(self) -> dict[str, Any]:
+        """What formulaic needs, beside the columns, to evaluate the formulas again."""
+        return factors.OWN_TRANSFORMS | self.context
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns on the right of any formula."""
+        return named_in((term for side in self.sides for term in side.spec.formula), self.used)
+
 
 def read_regression(
     model: Model,
@@ -62,9 +72,10 @@ def read_regression(
     parts |= {f"side{j}": side.spec for j, side in enumerate(rights)}
     terms = [term for part in parts.values() for term in part]
     plain, calls = factors_of(terms, "lookup"), factors_of(terms, "python")
-    for name in (*plain, *named_in(terms, table.columns)):
+    used = named_in(terms, table.columns)
+    for name in (*plain, *used):
         column_of(table, name, "A name in the formula")
-    columns = snapshot(table[named_in(terms, table.columns)], data)
+    columns = snapshot(table[used], data)
     others = {what: by_row(what, v, table).copy() for what, v in extras.items() if v is not None}
     complete = _complete_rows(dict(columns.items()) | others, len(table))
     rows, first = counted_rows(complete, others.get("freq_weights"))

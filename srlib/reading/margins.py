@@ -28,7 +28,7 @@ def factor_levels(regression: Regression) -> dict[str, pd.Series]:
             names = named_in([Term([factor])], used)
             if len(names) == 1 and used[names[0]].nunique() == len(contrasts.levels):
                 whole |= set(names)
-    right = named_in((term for side in regression.sides for term in side.spec.formula), used)
+    right = regression.covariates
     return {n: distinct(used[n]) for n in right if n in whole or used[n].dtype.kind in "bO"}
 
 
@@ -76,10 +76,10 @@ def marginal_rows(regression: Regression, side: Side, cells: pd.DataFrame) -> np
 
 def _made_levels(regression: Regression, term: Term, names: list[str]) -> Iterator[pd.DataFrame]:
     """A middling row for each level of each factor or condition that a term makes of covariates."""
-    used, context = regression.used, factors.OWN_TRANSFORMS | regression.context
+    used = regression.used
     for call in factors_of([term], "python"):
         if inputs := [name for name in names if mentions(call, name)]:
-            values = factors.evaluated([call], used, context, used)[call]
+            values = factors.evaluated([call], used, regression.names, used)[call]
             if factors.is_factor(values) or values.isin([0, 1]).all(axis=None):
                 by_level = (
                     used[inputs].sort_values(inputs).groupby(values.iloc[:, 0], observed=True)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from srlib.errors import InferenceError, listing
-from srlib.reading import factors
 from srlib.reading.formulas import Regression, strictly
 from srlib.reading.parsing import factors_of, named_in
 from srlib.reading.sides import Side
@@ -41,9 +40,8 @@ def design_of(regression: Regression, side: Side, new: pd.DataFrame) -> np.ndarr
 
 def coded(regression: Regression, spec: Any, frame: pd.DataFrame) -> np.ndarray:
     """The columns for a ``frame`` in the fit's own types. A row without a level is NaN."""
-    context = factors.OWN_TRANSFORMS | regression.context
     with strictly("The formula, on the new rows,", _CURE):
-        found = spec.get_model_matrix(frame, context=context, na_action="drop")
+        found = spec.get_model_matrix(frame, context=regression.names, na_action="drop")
     return pd.DataFrame(found).reindex(frame.index).to_numpy(dtype=float)
 
 

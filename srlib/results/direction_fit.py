@@ -56,10 +56,13 @@ def fit_direction(
             begin = first | {name: float(v) for name, v in to_chart(guess @ frame).items()}
         return refit(x @ frame, held, begin, stored)
 
-    if known is None and not stored:
-        frame = frame_at(median_direction(x[None])[0] if guess is None else guess, x)
-        known = frame @ from_chart(np, **in_frame(frame).params.drop("kappa", errors="ignore"))
-    frame = frame_at(known, x) if known is not None and not stored else (stored or {})["frame"]
+    if stored:
+        frame = stored["frame"]
+    else:
+        if known is None:
+            frame = frame_at(median_direction(x[None])[0] if guess is None else guess, x)
+            known = frame @ from_chart(np, **in_frame(frame).params.drop("kappa", errors="ignore"))
+        frame = frame_at(known, x)
     inner = in_frame(frame, stored)
     parts = {part.name: getattr(inner, part.name) for part in fields(inner)}
     return DirectionFit(**parts, _model=model, _inner=inner, _frame=frame, _in_frame=in_frame)

@@ -13,7 +13,6 @@ from scipy.special import expit, logit
 from srlib.engine.weights import row_weights
 from srlib.errors import InferenceError, check_choice, fixed_stream
 from srlib.reading.margins import crossed, distinct, factor_levels, marginal_rows
-from srlib.reading.parsing import named_in
 from srlib.results.effects import labels_of
 from srlib.results.figures import ShownOnce
 from srlib.results.prediction import Predictor
@@ -27,7 +26,7 @@ def plot_effect(predictor: Predictor, name: str, by: str | None, alpha: float) -
     if (regression := predictor.regression) is None:
         raise InferenceError("Only a regression has effects to plot. Use plot().")
     used, levels = regression.used, factor_levels(regression)
-    known = named_in((term for side in regression.sides for term in side.spec.formula), used)
+    known = regression.covariates
     column = used[check_choice("name", name, known)]
     if column.dtype.kind == "m":
         raise InferenceError(f"{name!r} holds durations. Convert them to numbers, and fit again.")

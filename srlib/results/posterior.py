@@ -284,10 +284,14 @@ class Posterior(Summarised):
         """
         sample, total = self._predictor.sample, self._chain.values[0].size
         count = check_count("draws", draws, 1, max(min(total, MAX_VALUES // sample.x.size), 1))
-        chosen, columns = np.arange(count) * total // count, sample.labels
+        chosen, columns = self._evenly(count), sample.labels
         if sample.x.ndim > 1:
             columns = pd.MultiIndex.from_product([columns.to_flat_index(), sample.given[0].columns])
         return pd.DataFrame(self._replicates(chosen, rng).reshape(count, -1), chosen, columns)
+
+    def _evenly(self, count: int) -> np.ndarray:
+        """The positions of so many evenly spaced `draws`."""
+        return np.arange(count) * self._chain.values[0].size // count
 
     def _replicates(self, chosen: np.ndarray, rng: Seed) -> np.ndarray:
         return replicates(self._fitted.objective, self.draws.to_numpy()[chosen], check_rng(rng))
@@ -368,8 +372,8 @@ class Posterior(Summarised):
         container, y = arviz.from_emcee(record, var_names=names), self._predictor.sample.x
         model, shape = self._fitted.objective.model, self._chain.values.shape[1:]
         most = (10**7 if model.sample or model.location else 10**5) // y.size
-        shape = shape if (total := math.prod(shape)) <= most else (1, max(most, 1))
-        copies = self._replicates(np.arange(math.prod(shape)) * total // math.prod(shape), rng)
+        shape = shape if math.prod(shape) <= most else (1, max(most, 1))
+        copies = self._replicates(self._evenly(math.prod(shape)), rng)
         name = self._response.replace("/", "÷") + "_" * (self._response in _DIMENSIONS)
         add_responses(container, name, y, copies.reshape(*shape, *y.shape))
         return container

@@ -43,16 +43,16 @@ class Predictor:
     def from_estimate(self, new: Any, alpha: float, given: dict[str, Any]) -> pd.DataFrame:
         """Wald limits for the mean; for an observation, its spread and theirs add in squares."""
         rows = read_rows(self.fitted, self.sample, self.regression, new, given)
-        tail = check_number("alpha", alpha, 0, 1) / 2
-        self.fitted.require_interior("prediction intervals")
-        return _with_one_centre(rows, partial(self._from_estimate, tail=tail))
+        return self._at(rows, alpha, "prediction intervals")
 
     @np.errstate(all="ignore")
     def at_columns(self, matrices: list[np.ndarray], alpha: float) -> pd.DataFrame:
         """The same for each formula's columns, with one trial, unit weight and no offset."""
-        rows = plain_rows(self.fitted, matrices)
-        self.fitted.require_interior("confidence bands")
+        return self._at(plain_rows(self.fitted, matrices), alpha, "confidence bands")
+
+    def _at(self, rows: Rows, alpha: float, what: str) -> pd.DataFrame:
         tail = check_number("alpha", alpha, 0, 1) / 2
+        self.fitted.require_interior(what)
         return _with_one_centre(rows, partial(self._from_estimate, tail=tail))
 
     def _from_estimate(self, rows: Rows, tail: float) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from srlib.scores.bregman import Bregman, LogScore, PseudoSpherical, Tsallis
 from srlib.scores.composite import Block, Composite, Pairwise
 from srlib.scores.crps import CRPS
 from srlib.scores.hyvarinen import Hyvarinen
+from srlib.scores.terms import GAMMA
 from srlib.storage.values import Unreadable, as_code
 
 _BY_FIELDS = (
@@ -26,7 +27,6 @@ _BY_FIELDS = (
 )  # fmt: skip
 _AS_GIVEN = ("params", "support", "normalised", "linear", "known", "dim", "name")
 _FUNCTIONS = ("sample", "start", "quadrature", "margin")
-_POWER = sp.Symbol(r"\gamma", positive=True)
 
 
 def _by_fields(value: Any) -> tuple[str, Any]:
@@ -50,7 +50,7 @@ def _model(model: Model) -> tuple[str, Any]:
 
     def written(hooks: Any) -> dict[str, sp.Expr]:
         found = {key: hook for key, hook in hooks.items() if hook}
-        arguments = {"peak": (), "power_integral": (_POWER,)}
+        arguments = {"peak": (), "power_integral": (GAMMA,)}
         return {k: sp.sympify(f(*arguments[k], **model.symbols)) for k, f in found.items()}
 
     record = {name: getattr(model, name) for name in (*_AS_GIVEN, *_FUNCTIONS)}
@@ -64,7 +64,7 @@ def _read_model(record: dict[str, Any]) -> Model:
             if first and isinstance(first[0], tuple):
                 at |= {f"x_{j}": x for j, x in enumerate(first[0], 1)}
             elif first:
-                at |= dict.fromkeys(("x", _POWER.name), first[0])
+                at |= dict.fromkeys(("x", GAMMA.name), first[0])
             return expression.xreplace({s: at[s.name] for s in expression.free_symbols})
 
         return filled

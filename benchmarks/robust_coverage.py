@@ -76,6 +76,8 @@ SETTINGS = {
     "sd √(1+x²)": Setting(spread(lambda x: np.hypot(1, x))),
     "sd x, x from 1 to 10": Setting(spread(np.abs), lambda rng, n: rng.uniform(1, 10, n)),
     "sd 3 in a quarter": Setting(spread(lambda x: 1 + 2 * x), lambda _, n: np.arange(n) < n / 4),
+    "sd 4 in five rows": Setting(spread(lambda x: 1 + 3 * x), lambda _, n: np.arange(n) < 5),
+    "sd 20 in five rows": Setting(spread(lambda x: 1 + 19 * x), lambda _, n: np.arange(n) < 5),
     "heavy-tailed clusters": Setting(clusters, clustered_covariate, group_size=3),
     "dispersion 1.3, linear": counts(1.3, 1),
     "dispersion 3, linear": counts(3, 1),

@@ -30,7 +30,7 @@ def test_one_wild_response_in_a_level_of_any_size(rows, error, seed):
     assert agree(fit, clean, ["x", "sigma"])
     lower, upper, _ = fit.conf_int(names="C(g)[T.9]").iloc[0]
     assert lower < clean.params["C(g)[T.9]"] < upper
-    if (rows, error) != (2, 30):  # two rows that far apart may as well be a wide level
+    if rows > 3 or error > 30:  # three normal rows of a wide level lie like that once in twelve
         assert fit.weights[0] == 0
         assert agree(fit, clean, ["C(g)[T.9]"])
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine.record import Estimate
+from srlib.engine.spreads import Spreads
 from srlib.engine.weights import row_weights
 
 _LEAST = 1e-4  # of the design's sum of squares in any direction; above it no useful digit is lost
@@ -35,6 +36,6 @@ def reconditioned(fitted: Estimate) -> Estimate:
     change[: objective.p, : objective.p] = R.T
     rebased = replace(design, matrix=design.matrix @ undo, basis=design.basis @ undo)
     solution, rival = (m._replace(theta=m.theta @ change) for m in (fitted.solution, fitted.rival))
-    spreads = fitted.spreads and replace(fitted.spreads, directions=R @ fitted.spreads.directions)
+    spreads = fitted.spreads and Spreads(fitted.spreads.coefficients @ R.T)
     moved = {"start": fitted.start @ change, "solution": solution, "rival": rival}
     return replace(fitted, objective=objective.driven_by(rebased), spreads=spreads, **moved)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,21 @@ MAX_COEFFICIENTS = 500
 _QR_ROWS = 2048
 
 
+class Factor(NamedTuple):
+    """The positions of the ``columns`` that code a factor, and each row's level, from zero."""
+
+    columns: np.ndarray
+    codes: np.ndarray
+
+
 @dataclass(frozen=True)
 class Design(Columns):
     """Columns ``matrix`` (n, p) with mean square 1 and no correlation, spanning the user's own.
 
     The engine's coefficients are for these columns; ``basis @ coefficients`` gives the user's.
     The columns whose coefficients are ``held``, by position, have gone into the ``offset``. Each
-    row has been divided by its known relative ``spread``, if there is one.
+    row has been divided by its known relative ``spread``, if there is one. Some of the terms
+    may be ``factors``.
     """
 
     names: tuple[str, ...]
@@ -31,6 +40,7 @@ class Design(Columns):
     offset: np.ndarray | None = None
     held: dict[int, float] = field(default_factory=dict)
     spread: np.ndarray | None = None
+    factors: tuple[Factor, ...] = ()
 
     @classmethod
     def of(
@@ -76,12 +86,13 @@ class Design(Columns):
     def on(self, X: np.ndarray, offset: np.ndarray | None, spread: np.ndarray | None) -> Design:
         """The design of other rows ``X`` of the user's columns, in the same basis."""
         X, offset = _free_columns(X, offset, self.held, spread)
-        return replace(self, matrix=X @ self.basis, offset=offset, spread=spread)
+        return replace(self, matrix=X @ self.basis, offset=offset, spread=spread, factors=())
 
     def rows(self, rows: slice | np.ndarray) -> Design:
         """The design of some rows, in the same basis."""
         offset, spread = (None if v is None else v[rows] for v in (self.offset, self.spread))
-        return Design(self.matrix[rows], self.names, self.basis, offset, self.held, spread)
+        factors = tuple(Factor(columns, codes[rows]) for columns, codes in self.factors)
+        return Design(self.matrix[rows], self.names, self.basis, offset, self.held, spread, factors)
 
     def columns(self, which: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The user's own columns, (n, p)."""
@@ -123,7 +134,7 @@ class Design(Columns):
 
     @cached_property
     def discrete(self) -> np.ndarray:
-        """Which of the user's columns take at most three values, as those that code a factor do."""
+        """Which of the user's columns code one of the `factors`, or take at most three values."""
 
         def has_few_values(X: np.ndarray) -> np.ndarray:
             steps = np.diff(np.sort(X, axis=0), axis=0) > 1e-9 * np.abs(X).max(axis=0)
@@ -132,6 +143,8 @@ class Design(Columns):
         # A few rows rule out most columns, and spare sorting them whole.
         few = has_few_values(self.rows(slice(200)).columns())
         few[few] = has_few_values(self.columns(few))
+        for factor in self.factors:
+            few[factor.columns] = True
         return few
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import linalg
+from srlib.engine.covariates import standardiser
 from srlib.engine.design import Design
 from srlib.errors import fixed_stream
 from srlib.models.catalogue import median_and_spread
@@ -21,6 +22,7 @@ from srlib.models.catalogue import median_and_spread
 _FINALISTS = 6
 _REFINEMENTS = 5
 _BISQUARE = 1.548  # gives a scale of breakdown point 1/2 that estimates a normal sigma
+_REMOTE = 10.0  # quartile ranges from a covariate's median
 _CACHED = 2**16  # residuals held at once
 # Rows within so many scales are readmitted: generously at 5 rows a coefficient, where the winning
 # plane owes much to chance, and sparingly from 15, or the nearest outliers would drag in the rest.
@@ -102,6 +104,12 @@ def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
     # Least absolute deviations does well where clean subsets are rare: many columns, or dummies.
     plain = _least_deviations(design, y) if irregular or p > 5 else least_squares(design, y)
     finalists = np.concatenate([best, plain[:, None]], axis=1)
+    # Any plane that is flat in a covariate reaches the rows that are remote in it. So the other
+    # rows put up a finalist of their own, and their scale counts a second time.
+    near = (np.abs(standardiser(design)(design)) < _REMOTE).all(axis=1)
+    if apart := 2 * p < near.sum() < n:
+        own = np.linalg.lstsq(design.matrix[near], y[:, near].T)[0].T
+        finalists = np.concatenate([finalists, own[:, None]], axis=1)
     count = finalists.shape[1]
     coefficients, y = finalists.reshape(-1, p), np.repeat(y, count, axis=0)
     squares = (y - coefficients @ design.matrix.T) ** 2
@@ -110,10 +118,17 @@ def _least_scale(design: Design, y: np.ndarray, half: int) -> np.ndarray:
         coefficients = refit(design, y, coefficients, weights)
         squares = (y - coefficients @ design.matrix.T) ** 2
         variance, weights = bisquare_step(squares, variance, p, half)
-    for _ in range(3):
-        variance = bisquare_step(squares, variance, p, half)[0]
+    variance = _settled(squares, variance, p)
+    if apart:
+        variance = variance * _settled(squares[:, near], variance, p)
     winner = variance.reshape(-1, count).argmin(axis=1)
     return coefficients.reshape(-1, count, p)[np.arange(len(winner)), winner]
+
+
+def _settled(squares: np.ndarray, variance: np.ndarray, p: int) -> np.ndarray:
+    for _ in range(3):
+        variance = bisquare_step(squares, variance, p, 0)[0]
+    return variance
 
 
 def _with_levels_refitted(design: Design, y: np.ndarray, coefficients: np.ndarray) -> np.ndarray:

@@ -146,6 +146,12 @@ class Moderation:
         factor, ratio = factor * nuisance, ratio * nuisance
         if len(self.objective.predictors) > 1:  # the model's variance rests on those few rows too
             inverse_df = extra = noise / 2
+        elif (spread := self.objective.fixed.get("relative_spread")) is not None:
+            assert self.objective.design  # and so does the share of it that wide levels have added
+            precision = self.objective.design.gram(spread**-2) / self.objective.n
+            added = 1 - np.square(contrasts).sum(axis=1) / along(linalg.inverse(precision))
+            least = (1 - taper(added, 0, 0.5)) * noise / 2
+            inverse_df, extra = np.maximum(inverse_df, least), np.maximum(extra, least)
         # A root allows by itself for a scale that is estimated beside the coefficients.
         extra = extra + (0.0 if self.objective.nuisance else 1 / self.spare)
         return Moderated(model * factor, 1 / (1 / self.spare + inverse_df), ratio, 1 / extra)

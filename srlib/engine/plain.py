@@ -13,6 +13,7 @@ from srlib.engine.ladder import Ladder, widest
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate, Start
 from srlib.engine.solver import Solution, Status
+from srlib.engine.spreads import Spreads
 from srlib.engine.tuning import Choice
 from srlib.errors import InferenceError
 from srlib.models.dispersed import with_spread
@@ -75,11 +76,14 @@ def from_plain(
 
 
 def _with_ladder(fitted: Estimate, nominal: Objective, plain: dict[str, Any]) -> Estimate:
-    stored, (wide, spreads) = plain["ladder"], widest(nominal, fitted.start)
+    stored, (wide, _) = plain["ladder"], widest(nominal, fitted.start)
     ladder = replace(Ladder.of(wide, fitted.start), bottom=stored["bottom"], top=stored["top"])
     choice = Choice(**stored["rung"] | {"theta": wide.from_named(stored["rung"]["theta"])})
     family = wide.family if "dispersion" in stored["held"] else nominal.family
-    family = with_spread(family) if "relative_spread" in stored["held"] else family
+    spreads = None
+    if nominal.design and "relative_spread" in stored["held"]:
+        family = with_spread(family)
+        spreads = Spreads.of(nominal.design, stored["held"]["relative_spread"])
     objective = replace(fitted.objective, family=family, fixed=nominal.fixed | stored["held"])
     fitted = replace(fitted, objective=objective, nominal=nominal.family)
     return replace(fitted, ladder=ladder, choice=choice, spreads=spreads)

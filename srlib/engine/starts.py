@@ -12,6 +12,7 @@ from srlib.engine.design import Design
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import in_order, thinned
 from srlib.engine.solver import minimise
+from srlib.engine.spreads import Spreads, level_spreads
 from srlib.models.catalogue import median_and_spread
 from srlib.models.domains import Domain
 from srlib.models.integrals import has_log_scale
@@ -32,7 +33,8 @@ def robust(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
     """
     objective = thinned(objective, 600)
     if len(objective.predictors) > 1:
-        return from_constant(objective, robust(constant(objective), given))
+        theta = robust(simple := constant(objective), given)
+        return from_constant(objective, theta, level_spreads(simple, theta))
     if not objective.p:
         return _complete(objective, np.zeros((len(objective.x), 0)))
     objective = in_order(objective)
@@ -64,16 +66,32 @@ def constant(objective: Objective) -> Objective:
     return replace(objective, predictors=dict(list(objective.predictors.items())[:1]))
 
 
-def from_constant(objective: Objective, theta: np.ndarray) -> np.ndarray:
-    """Turn parameters of the `constant` regression into the nearest of the whole one."""
+def from_constant(
+    objective: Objective, theta: np.ndarray, spreads: Spreads | None = None
+) -> np.ndarray:
+    """Turn parameters of the `constant` regression into the nearest of the whole one.
+
+    Any ``spreads`` of its levels multiply the scale.
+    """
     shared = dict(zip(constant(objective).others, theta.T[objective.p :, :, None], strict=True))
     parts = [theta[:, : objective.p]]
     for name, design in list(objective.predictors.items())[1:]:
         assert isinstance(design, Design)
-        level = objective.family.params[name].to_line(shared[name]) * np.ones(objective.n)
+        value = shared[name] * np.ones(objective.n)
+        if spreads and objective.design and _is_scale(constant(objective), theta, name):
+            value = value * spreads.at(objective.design)
+        level = objective.family.params[name].to_line(value)
         level = level if design.offset is None else level - design.offset
         parts.append(high_breakdown.least_squares(design, level))
     return np.hstack([*parts, *(shared[name] for name in objective.others)])
+
+
+def _is_scale(objective: Objective, theta: np.ndarray, name: str) -> bool:
+    """Whether doubling a shared parameter doubles the errors of a `located` regression."""
+    values, model = objective.values(theta), objective.model
+    doubled = values | {name: 2 * values[name]}
+    wider = model.logpdf(objective.x + objective.residuals(theta), doubled) + np.log(2)
+    return bool(np.isclose(wider, model.logpdf(objective.x, values)).mean() > 0.5)
 
 
 def rounding_step(objective: Objective) -> np.ndarray:

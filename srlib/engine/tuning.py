@@ -9,11 +9,11 @@ from scipy.special import chdtri
 
 from srlib.engine import dispersion, leverage, linalg, moments
 from srlib.engine.deletion import Rungs, with_deletions
+from srlib.engine.fanning import fanning
 from srlib.engine.ladder import ALPHA_PER_ROW, SCREEN_ROWS, Ladder, flexibility, largest_alpha
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinning
 from srlib.engine.solver import Status
-from srlib.engine.spreads import fanning
 
 HEIGHTS = np.linspace(1, 0, 5)
 _CANDIDATES = np.r_[np.arange(20, 0, -1) / 20, 0.01]  # of alpha; 0.01 stands for the log score

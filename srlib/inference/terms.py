@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import null_space
 from scipy.special import fdtrc, gammaln, ndtr, stdtrit
 
-from srlib.engine.linalg import equilibrate, solve_positive
+from srlib.engine.linalg import equilibrate, joint_axes, solve_positive
 from srlib.engine.record import Estimate
 from srlib.inference.contrasts import restated, unit
 from srlib.inference.hypotheses import run_test
@@ -44,6 +44,11 @@ def term_test(
     A, scale = equilibrate(objective.named_variance(fitted.sandwich.A[0])[place, place])
     rows = np.zeros((d, len(A)))
     rows[:, both] = null_space(A[np.ix_(higher, both)]).T if len(higher) else np.eye(d)
+    if (
+        not fitted.modelled
+    ):  # each contrast has its own degrees of freedom, so no coding may pick them
+        V = objective.named_variance(fitted.sandwich.V[0])[place, place] / np.outer(scale, scale)
+        rows = joint_axes(*((rows @ each @ rows.T)[None] for each in (V, A)))[1][0].T @ rows
     fit = restated(fitted, rows / scale, which=which)
     tested = slice(place.start, place.start + d)
     if (df := exact_df(fitted)) and method == "auto":

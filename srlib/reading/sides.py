@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 import sympy as sp
 
 from srlib.engine.curve import Curve
-from srlib.engine.design import Design
+from srlib.engine.design import Design, Factor
 from srlib.errors import InferenceError, listing
 from srlib.models.domains import REAL, Domain
 from srlib.models.model import LINKS, Model
@@ -85,6 +86,31 @@ def refuse_codes(side: Side, index: pd.Index) -> None:
             )
 
 
+def _factors(side: Side, fixed: dict[str, float]) -> Iterator[Factor]:
+    """The terms that, with those they contain, take hardly more values than they have columns."""
+    free = np.array([name not in fixed for name in side.domains], dtype=bool)
+    terms = {frozenset([name]): [j] for j, name in enumerate(side.columns)}
+    if side.spec is not None:
+        terms = {
+            frozenset(map(str, term.factors)): at for term, at in side.spec.term_indices.items()
+        }
+    for term in terms:
+        columns = np.array([j for part, at in terms.items() if part <= term for j in at], dtype=int)
+        most = len(columns) + 2
+        if term == {"1"} or _levels(side.X[: 2 * most + 20], columns).max() >= most:
+            continue  # a few rows rule out most terms
+        if 0 < (codes := _levels(side.X, columns)).max() < most:
+            yield Factor((np.cumsum(free) - 1)[columns[free[columns]]], codes)
+
+
+def _levels(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of some columns, by a sum in which they do not coincide."""
+    mixture = np.zeros(len(X))
+    for j in columns:
+        mixture += X[:, j] * np.sqrt(j + np.pi)
+    return pd.factorize(mixture)[0]
+
+
 def predictor_of(
     model: Model,
     side: Side,
@@ -94,7 +120,8 @@ def predictor_of(
 ) -> Design | Curve:
     """The predictor of a side, with any of its coefficients that are ``fixed`` put in."""
     if side.expression is None:
-        return Design.of(list(side.domains), side.X, offset, fixed, spread)
+        design = Design.of(list(side.domains), side.X, offset, fixed, spread)
+        return replace(design, factors=tuple(_factors(side, fixed)))
     assert model.linear
     symbols = {name: sp.Symbol(name, real=True) for name in (*side.domains, *side.columns)}
     held = {symbols[name]: sp.Float(fixed[name]) for name in side.domains if name in fixed}

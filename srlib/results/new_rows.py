@@ -139,7 +139,7 @@ def _rows(
     }
     blank = replace(objective, x=np.zeros((1, len(index))), predictors=predictors, weights=None)
     if fitted.spreads and blank.design:
-        fixed["relative_spread"] = fitted.spreads.at(blank.design.matrix)
+        fixed["relative_spread"] = fitted.spreads.at(blank.design)
     return Rows(replace(blank, known=known, fixed=fixed), index, bool(fitted.model.support.period))
 
 

@@ -10,6 +10,7 @@ from srlib.engine import residuals
 from srlib.engine.dispersion import mean_ratio
 from srlib.engine.record import Estimate
 from srlib.engine.rivals import REAL_SHARE
+from srlib.engine.spreads import are_plain
 from srlib.engine.weights import row_weights
 from srlib.errors import listing
 from srlib.reading.samples import Sample
@@ -152,14 +153,13 @@ def _dispersion(fitted: Estimate) -> str | None:
 
 
 def _spreads(fitted: Estimate, labels: pd.Index) -> str | None:
-    spreads, design = fitted.spreads, fitted.objective.design
-    if not (spreads and design):
+    if not fitted.spreads:
         return None
     spread = fitted.objective.fixed["relative_spread"][0]
     if not (wide := spread > 1.05).any():
         return None
     finding = "The residuals are larger in some levels, perhaps by chance,"
-    if spreads.are_plain(design.matrix):
+    if are_plain(fitted.objective, fitted.theta):
         finding = "The residuals' spread is unequal between levels,"
     return (
         f"{finding} so {wide.sum():,} rows are fitted with a wider spread: up to "

@@ -1,4 +1,4 @@
-# Any of these can be set on the command line, as in `make book PYTHON=python3.12`.
+# Any of these can be set on the command line, as in `make book PYTHON=python3.15`.
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= _build
@@ -46,14 +46,11 @@ test: lint unit nbval
 site: setup
 	$(PY) -m pytest -q -rs tests/built --site=$(BUILD)/html
 
-# NumPy 2.6's stubs cost mypy minutes, so with them it checks srlib's own types alone.
-# Python 3.11 has an older NumPy, and gets the full check.
-MYPY_FLAGS = import numpy; print("--no-site-packages" * (numpy.lib.NumpyVersion(numpy.__version__) >= "2.6.0"))
 lint: setup
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(VENV)/bin/lint-imports --no-cache
-	$(PY) -m mypy $$($(PY) -c '$(MYPY_FLAGS)')
+	$(PY) -m mypy
 
 unit: setup
 	$(PY) -m pytest -q -n $(JOBS)
@@ -88,9 +85,9 @@ bench: $(VENV)/.bench
 	@set -e; for script in $(BENCHMARKS); do echo "== $$script"; $(PY) $$script; done
 
 $(VENV)/bin/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' || { \
-		echo "srlib needs Python 3.11, 3.12 or 3.13, and '$(PYTHON)' is not one of them."; \
-		echo "Name one, for example: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; } >&2
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15))' || { \
+		echo "srlib needs Python 3.15 or later, and '$(PYTHON)' is older."; \
+		echo "Name one, for example: make $(MAKECMDGOALS) PYTHON=python3.15"; exit 1; } >&2
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra, so a reader of the book does not install the benchmarks' JAX.

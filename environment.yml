@@ -4,40 +4,40 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
+  - python>=3.15
   # The library
-  - cloudpickle>=3.0
+  - cloudpickle>=3.1
   - emcee>=3.1.6
   - formulaic>=1.2
-  - joblib>=1.4
-  - matplotlib-base>=3.9
-  - narwhals>=2.0
-  - numpy>=2.0
-  - pandas>=2.2
-  - scipy>=1.14
-  - sympy>=1.13
-  - tqdm>=4.66
+  - joblib>=1.6
+  - matplotlib-base>=3.11
+  - narwhals>=2.31
+  - numpy>=2.6
+  - pandas>=3.1
+  - scipy>=1.18
+  - sympy>=1.14
+  - tqdm>=4.70
   # The book
-  - ipykernel>=6.29
+  - ipykernel>=7.4
   - jupyter-book>=1.0.4,<2
-  - jupyterlab>=4.2
-  - markdownify>=1.1
+  - jupyterlab>=4.7
+  - markdownify>=1.2
   # The tests
-  - arviz>=0.20
-  - dask>=2024.8
-  - hatchling>=1.25
-  - hypothesis>=6.100
-  - mypy>=1.11
+  - arviz>=1.4
+  - dask>=2027.1
+  - hatchling>=1.33
+  - hypothesis>=6.179
+  - mypy>=2.5
   - nbval>=0.11,<0.12
-  - polars>=1.20
-  - pyarrow>=17
-  - pytest>=8.3
-  - pytest-xdist>=3.6
-  - ruff>=0.14
-  - statsmodels>=0.14.4
+  - polars>=2.2
+  - pyarrow>=27
+  - pytest>=9.2
+  - pytest-xdist>=3.9
+  - ruff>=0.17
+  - statsmodels>=0.15
   - pip
   - pip:
-      - import-linter>=2.6
-      - playwright>=1.48
+      - import-linter>=2.18
+      - playwright>=1.66
       - sphinx-mathjax-offline==0.0.2
       - --editable .

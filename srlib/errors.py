@@ -6,11 +6,11 @@ import difflib
 import math
 from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Seed: TypeAlias = int | np.random.Generator | None
+type Seed = int | np.random.Generator | None
 
 
 class InferenceError(ValueError):
@@ -100,7 +100,7 @@ def check_rng(rng: Seed) -> np.random.Generator:
         if generator.bit_generator.seed_seq is None:  # as for one that was given a key
             return np.random.default_rng(generator.integers(2**63, size=2))
         return generator
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InferenceError(
             f"rng must be a whole number of at least 0 or a NumPy Generator, not {rng!r}."
         ) from None

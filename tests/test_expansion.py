@@ -25,7 +25,7 @@ def reference_fit(entry):
 @pytest.mark.parametrize("entry", VALUES["expansion"], ids=lambda entry: entry["model"])
 def test_expansion(entry):
     fit, given = reference_fit(entry), entry["prior"]
-    normals = map(stats.norm, given["independent_normal_mean"], given["sd"])
+    normals = map(stats.norm, given["independent_normal_mean"], given["sd"], strict=False)
     prior = dict(zip(fit.params.index, normals, strict=True))
     series = sr.expansion(fit, prior=prior, calibration="curvature")
     for name, key in [("estimate", "estimate"), ("C", "C"), ("H", "H"), ("T", "T1_to_T4")]:

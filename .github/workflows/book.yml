@@ -13,24 +13,18 @@ jobs:
   test:
     runs-on: ubuntu-latest  # has Chromium, for the browser check
     timeout-minutes: 45
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: pyproject.toml
       - run: make test
-      - if: matrix.python == '3.13'
-        run: make portable
-      - if: matrix.python == '3.11'
-        uses: actions/upload-pages-artifact@v3
+      - run: make portable
+      - uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html
 

@@ -28,9 +28,8 @@ def as_table(what: str, data: Any) -> pd.DataFrame:
 
 
 def snapshot(table: pd.DataFrame, data: Any) -> pd.DataFrame:
-    """Some of the user's ``data``, safe from later changes. pandas 3 copies only when they come."""
-    on_write = isinstance(data, pd.DataFrame) and int(pd.__version__.partition(".")[0]) >= 3
-    return table.copy(deep=not on_write)
+    """Some of the user's ``data``, safe from later changes. pandas copies only when they come."""
+    return table.copy(deep=not isinstance(data, pd.DataFrame))
 
 
 def _native(data: Any) -> Any:

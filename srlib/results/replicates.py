@@ -51,7 +51,4 @@ def add_responses(container: Any, name: str, y: np.ndarray, replicated: np.ndarr
 
     groups = {"observed_data": dataset(y.copy(), ("row", "column"))}
     groups["posterior_predictive"] = dataset(replicated, ("chain", "draw", "row", "column"))
-    if hasattr(container, "add_groups"):  # before version 1
-        container.add_groups(groups)
-    else:
-        container.update({group: xarray.DataTree(each) for group, each in groups.items()})
+    container.update({group: xarray.DataTree(each) for group, each in groups.items()})

@@ -43,11 +43,8 @@ def _values(array: Any) -> dict[str, Any]:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return {"array": pd.DatetimeIndex(array).tz_convert(None).to_numpy(), "zone": dtype.tz}
     if isinstance(dtype, pd.ArrowDtype | pd.SparseDtype):  # their names cannot all be read back
-        return _values(
-            pd.Series(array.to_numpy(dtype=object, na_value=None)).convert_dtypes(
-                convert_integer=dtype.kind != "f"
-            )
-        )
+        plain = pd.Series(array.to_numpy(dtype=object, na_value=None))
+        return _values(plain.astype("Float64") if dtype.kind == "f" else plain.convert_dtypes())
     if dtype.kind in "iuf":  # with gaps
         return {
             "array": array.to_numpy(dtype.numpy_dtype, na_value=0),

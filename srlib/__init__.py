@@ -22,6 +22,8 @@ from srlib.models.catalogue import (
     VonMises,
 )
 from srlib.models.counts import BetaBinomial, Binomial, NegativeBinomial, Poisson
+from srlib.models.dependent import AR1, GaussianField, RandomIntercept
+from srlib.models.graphs import Bingham, GaussianGraph, Ising, MultivariateNormal, SineVonMises
 from srlib.models.model import Model
 from srlib.models.responses import GEV, Gamma, Gumbel, StudentT, Weibull
 from srlib.models.sphere import VonMisesFisher
@@ -33,7 +35,7 @@ from srlib.results.region import Region
 from srlib.results.report import Summary, Table
 from srlib.scores.base import Score
 from srlib.scores.bregman import Bregman, Brier, LogScore, PseudoSpherical, Tsallis
-from srlib.scores.composite import Block, Composite, Pairwise
+from srlib.scores.composite import Block, Composite, Pairwise, PseudoLikelihood
 from srlib.scores.crps import CRPS
 from srlib.scores.hyvarinen import Hyvarinen
 from srlib.simulation import coverage
@@ -45,9 +47,11 @@ from srlib.theory.priors import ChiSquareGradient, chi2_gradient, log_prior
 from srlib.theory.series import Expansion, expansion
 
 __all__ = [
+    "AR1",
     "CRPS",
     "GEV",
     "BetaBinomial",
+    "Bingham",
     "Binomial",
     "Block",
     "Bregman",
@@ -60,25 +64,32 @@ __all__ = [
     "Exponential",
     "Fit",
     "Gamma",
+    "GaussianField",
+    "GaussianGraph",
     "Gumbel",
     "HigherOrder",
     "Hyvarinen",
     "InferenceError",
     "Information",
+    "Ising",
     "LogGamma",
     "LogScore",
     "Model",
     "Monitor",
+    "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
     "NormalParabola",
     "Pairwise",
     "Poisson",
     "Posterior",
+    "PseudoLikelihood",
     "PseudoSpherical",
+    "RandomIntercept",
     "Region",
     "Score",
     "Sequential",
+    "SineVonMises",
     "StudentT",
     "Summary",
     "Table",

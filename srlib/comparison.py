@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from srlib.engine.joint.paired import Paired
+from srlib.engine.leverage import group_sums
+from srlib.engine.serial import stretches
 from srlib.errors import InferenceError, check_choice, listing
 from srlib.inference import criteria
 from srlib.results.fit import Fit
@@ -62,9 +65,8 @@ def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> Table:
     totals = rows.sum(axis=1) + penalties
     gaps = rows - rows[totals.argmin()]
     gaps -= gaps.mean(axis=1, keepdims=True)
-    groups = next((f._fitted.groups for f in given if f._fitted.groups is not None), None)
-    if groups is not None:
-        gaps = pd.DataFrame(gaps.T).groupby(groups[-rows.shape[1] :]).sum().to_numpy().T
+    if (units := next((each for each in map(_units, given) if each is not None), None)) is not None:
+        gaps = group_sums(gaps[..., None], pd.factorize(units[-rows.shape[1] :])[0])[..., 0]
     errors = np.sqrt((gaps**2).sum(axis=1) * gaps.shape[1] / max(gaps.shape[1] - 1, 1))
     columns = {"criterion": totals, "difference": totals - totals.min(), "se": errors}
     table = pd.DataFrame(columns, list(fits)).sort_values("criterion", kind="stable")
@@ -75,6 +77,17 @@ def compare(fits: Mapping[Any, Fit], criterion: str = "takeuchi") -> Table:
     )
     late = "If the table is sorted, shuffling it lets more be scored." * (count < 0.75 * total)
     return noted(table, f"{scored} scored by {score}. {late}".strip())
+
+
+def _units(fit: Fit) -> np.ndarray | None:
+    """Sets of rows that are nearly independent: groups, stretches of time or patches of sites."""
+    fitted, objective = fit._fitted, fit._fitted.objective
+    if not isinstance(objective, Paired) or objective.replicated:
+        serial = fitted.groups is not None and fitted.information == "serial"
+        return stretches(fitted.groups) if serial else fitted.groups  # type: ignore[arg-type]
+    ranks = objective.arrangement.places.reshape(objective.n, -1).argsort(axis=0).argsort(axis=0)
+    cells = ranks * max(round(objective.n ** (0.5 / ranks.shape[1])), 2) // objective.n
+    return np.unique(cells, axis=0, return_inverse=True)[1].ravel()
 
 
 def _check_same_rows(fits: Mapping[Any, Fit]) -> None:
@@ -100,9 +113,21 @@ def _check_same_rows(fits: Mapping[Any, Fit]) -> None:
                 f"The supports of {pair} are of different kinds, such as counts and real numbers, "
                 "so their densities are not comparable. Use models of one kind."
             )
+        if not np.array_equal(*(_tuples(fit) for fit in (one, other))):
+            raise InferenceError(
+                f"{pair} do not score the same sets of rows together, so their scores are not "
+                "comparable. Give both the same model, groups and within=. For independent rows, "
+                "hold the correlation at zero with fixed=."
+            )
         rescaled = {_is_rescaled(fit) for fit in (one, other)}
         if len(rescaled) > 1:
             raise InferenceError(f"{pair} read var_weights differently. Compare them without.")
+
+
+def _tuples(fit: Fit) -> np.ndarray:
+    objective = fit._fitted.objective
+    tuples = objective.arrangement.tuples if isinstance(objective, Paired) else ()
+    return np.concatenate([[], *(each.rows.ravel() for each in tuples)])
 
 
 def _is_rescaled(fit: Fit) -> bool:
@@ -147,6 +172,8 @@ def _hyvarinen(fits: Mapping[Any, Fit]) -> tuple[np.ndarray, np.ndarray, str]:
     instead = 'Use criterion="takeuchi".'
     for label, fit in fits.items():
         support, sample = fit.model.support, fit._sample
+        if isinstance(fit._fitted.objective, Paired):
+            raise InferenceError(f"The Hyvarinen criterion needs independent rows. {instead}")
         if support.discrete or fit.model.dim or not fit.model.smooth:
             raise InferenceError(
                 f"The Hyvarinen criterion differentiates the density in the response, so it cannot "

@@ -243,7 +243,7 @@ class _Writer:
         printer = SciPyPrinter({"fully_qualified_modules": True, "strict": True})
         try:
             source = printer.doprint(expression.xreplace(names))
-        except (NotImplementedError, ValueError):
+        except NotImplementedError, ValueError:
             raise InferenceError(
                 f"NumPy and SciPy cannot evaluate {type(expression).__name__}, which occurs in the "
                 "log density or one of its derivatives. Write the density with other functions."

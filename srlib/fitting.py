@@ -16,14 +16,20 @@ from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import INFORMATION
 from srlib.errors import InferenceError, check_choice
 from srlib.models.catalogue import Normal
+from srlib.models.dependent import Dependent
 from srlib.models.model import Model
+from srlib.models.multivariate import Multivariate
 from srlib.models.sphere import Directional
+from srlib.reading.joint import read_times
 from srlib.reading.samples import Sample, read_sample, varying
 from srlib.reading.sides import refuse_codes
 from srlib.reading.specification import check_model, read_start, specify
+from srlib.reading.tables import as_table
 from srlib.results.direction_fit import fit_direction
 from srlib.results.fit import Fit
 from srlib.scores.base import Score
+
+_SHORTEST = 12
 
 
 def fit(
@@ -38,7 +44,7 @@ def fit(
     information: str = "auto",
     start: Mapping[str, float] | str | None = None,
 ) -> Fit:
-    """Estimate a model's parameters from independent rows by minimising a total score.
+    """Estimate a model's parameters from rows of data by minimising a total score.
 
     Parameters
     ----------
@@ -48,13 +54,15 @@ def fit(
         A list, array, Series or DataFrame, with one observation in each row. Rows with a missing
         value are left out and counted.
     score
-        By default Tsallis; Hyvärinen for an unnormalised model; pairwise for clusters. The default
+        By default Tsallis; Hyvärinen for an unnormalised model; pairwise for clusters. A model of
+        many variables or of dependent rows names its own. The default
         Tsallis score takes the lowest gamma, from that of 95% efficiency upwards, whose fit agrees
         with all the more robust ones. Rows that this fit all but rules out are deleted, and counts
         get a free `Fit.dispersion`. A positive or bounded response is scored on the log scale. A
         score that you give, unless it is ``Tsallis("auto")``, is minimised as it is, on every row.
     fixed
-        Parameters to hold, as in ``{"mu": 0}``.
+        Parameters to hold, as in ``{"mu": 0}``. For an array, name an entry, or give all of it
+        with NaN wherever it is free.
     groups
         A label for each row. Rows that share one may be dependent.
     freq_weights
@@ -68,7 +76,10 @@ def fit(
         the model; ``"empirical"`` takes them from the data, as the plain sandwich does;
         ``"corrected"`` corrects that for leverage and uses t quantiles; ``"auto"`` is
         ``"corrected"`` if there are groups, and otherwise ``"moderated"``: the corrected
-        variance, shrunk towards the model's as far as it is noisy.
+        variance, shrunk towards the model's as far as it is noisy. A model of many variables,
+        or `RandomIntercept`, takes ``"corrected"`` by default. For `AR1` and `GaussianField`,
+        K and J are ``"simulated"`` from the fitted model, as ``"expected"`` makes them for
+        `RandomIntercept`.
     start
         A dict of values, ``"likelihood"``, or None for the high-breakdown start. The estimate is
         the local minimum reached from there. With one of yours, gamma is not raised.
@@ -100,6 +111,7 @@ def regress(
     offset: Any = None,
     fixed: Mapping[str, float] | None = None,
     groups: Any = None,
+    time: Any = None,
     freq_weights: Any = None,
     var_weights: Any = None,
     information: str = "auto",
@@ -133,6 +145,10 @@ def regress(
         takes it on that scale too: under a log link, it is multiplied by exp(offset).
     groups, freq_weights, var_weights
         As in `fit`. Each may also name a column.
+    time
+        A column name, or a number or a date for each row, if the rows are one series. The estimate
+        is unchanged, but its standard errors allow for serial correlation, by an autoregression
+        of the residuals in that order. For `AR1`, it says which rows are neighbours.
     score, fixed, information, start
         As in `fit`. ``fixed`` and ``start`` may name coefficients.
 
@@ -156,7 +172,7 @@ def regress(
     """
     from formulaic.utils.context import capture_context
 
-    extras = {"offset": offset, "groups": groups, **varying(check_model(model))}
+    extras = {"offset": offset, "groups": groups, "time": time, **varying(check_model(model))}
     extras |= {"freq_weights": freq_weights, "var_weights": var_weights}
     options = {"score": score, "fixed": fixed, "information": information, "start": start}
     scope = capture_context(1) or {}
@@ -165,6 +181,9 @@ def regress(
 
 def fit_rows(model: Model, x: Any, extras: dict, options: dict, stored: dict | None = None) -> Fit:
     """`fit`, with the inputs by row in ``extras``. A ``stored`` estimate spares the search."""
+    if isinstance(model, Multivariate):
+        model = model.for_columns(as_table("x", x).columns)
+    extras = _with_steps(model, x, extras)
     sample, score = read_sample(model, x, extras), options["score"]
 
     def refit(family: Model, rows: np.ndarray, fixed: Any, start: Any, stored: dict | None) -> Fit:
@@ -185,6 +204,7 @@ def fit_formula(
     from srlib.reading.formulas import read_regression
 
     formula, score, fixed = (options[name] for name in ("formula", "score", "fixed"))
+    extras = _with_steps(model, data, extras)
     table = read_regression(model, formula, data, options["params"], extras, scope)
     sample = table.sample
     objective = specify(
@@ -195,6 +215,30 @@ def fit_formula(
     fitted = _estimate(model, objective, options, sample, stored)
     formula = formula if isinstance(formula, str) else list(formula)
     return Fit(fitted, sample, formula, table, _copied(options))
+
+
+def _with_steps(model: Model, data: Any, extras: dict) -> dict:
+    """Number the rows of a series before any is left out, so that a missing one leaves a gap."""
+    if not (isinstance(model, Dependent) and model.structure == "series"):
+        return extras
+    given = extras.get("time")
+    return extras | {"time": np.arange(len(as_table("data", data))) if given is None else given}
+
+
+def _in_time(sample: Sample, information: str) -> np.ndarray:
+    """The rank of each row of a series whose model does not describe its correlation."""
+    others = sample.extras.keys() & {"groups", "freq_weights"}
+    if others or information != "auto":
+        raise InferenceError(
+            f"Both time= and {min(others, default='information')}= decide the standard errors. "
+            "Leave one out."
+        )
+    if len(sample.x) < _SHORTEST:
+        raise InferenceError(
+            f"A series needs {_SHORTEST} rows to show its correlation, and this has "
+            f"{len(sample.x)}. Leave out time=, which takes the rows to be independent."
+        )
+    return read_times(sample.extras["time"]).argsort().argsort()
 
 
 def _copied(options: dict) -> dict:
@@ -212,6 +256,8 @@ def _estimate(
             f"row{'s' * (objective.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
         )
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
+    if "time" in sample.extras and not isinstance(model, Dependent):
+        information, codes = "serial", _in_time(sample, information)
     start, default = read_start(objective, options["start"]), options["score"] is None
     if stored:
         return from_plain(objective, stored, start, codes).knowing(model=model)

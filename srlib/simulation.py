@@ -14,15 +14,17 @@ from scipy.special import ndtri
 from srlib.bayes.preparation import weighted_draws
 from srlib.engine import efficiency
 from srlib.engine.estimation import estimate, fit_one
+from srlib.engine.joint.paired import Paired
 from srlib.engine.objective import Objective
 from srlib.engine.record import Start
 from srlib.engine.regularity import check_defined
-from srlib.engine.uncertainty import INFORMATION
+from srlib.engine.uncertainty import INFORMATION, resolved
 from srlib.errors import InferenceError, Seed, check_choice, check_count, check_number, check_rng
 from srlib.inference.bootstrap import POOL_PER_NULL
 from srlib.inference.intervals import limits
 from srlib.inference.methods import METHODS, check_method, statistics
 from srlib.inference.profile import Null
+from srlib.models.dependent import Dependent
 from srlib.models.model import Model
 from srlib.reading.samples import varying
 from srlib.reading.specification import check_model, read_n, read_start, specify_at
@@ -45,6 +47,7 @@ def coverage(
     formula: str | Sequence[str] | None = None,
     params: Mapping[str, Any] | None = None,
     var_weights: Any = None,
+    groups: Any = None,
     contamination: tuple[float, Any] | None = None,
     information: str = "auto",
     start: Mapping[str, float] | str | None = None,
@@ -62,7 +65,8 @@ def coverage(
     Parameters
     ----------
     model, theta
-        The truth. With ``design``, ``theta`` has a coefficient for each of its columns.
+        The truth. With ``design``, ``theta`` has a coefficient for each of its columns. A model
+        of many variables takes arrays, and ``interest`` is then an entry, such as ``"cov[0,1]"``.
     interest
         The name of the parameter to cover.
     scores
@@ -75,6 +79,8 @@ def coverage(
     formula, params, var_weights
         As in `regress`, with ``design`` as the data. It needs no response, and ``theta`` has the
         names that the fit would have.
+    groups
+        For `RandomIntercept`: a label for each row, or the name of a column of ``design``.
     contamination
         ``(fraction, SciPy distribution)``. Each observation, or each error of a regression
         with additive errors, is replaced independently with that chance.
@@ -123,6 +129,8 @@ def coverage(
     replications = check_count("replications", replications, 1, MAX_REPLICATIONS)
     if check_count("n_jobs", n_jobs, -(2**16), 2**16) == 0:
         raise InferenceError("n_jobs must not be 0. Use 1 for this process, or -1 for all cores.")
+    if groups is not None and not isinstance(model, Dependent):
+        raise InferenceError("Only RandomIntercept simulates groups. Leave groups= out.")
     objectives, regression = [], None
     if any(given is not None for given in (formula, params, var_weights)):
         from formulaic.utils.context import capture_context
@@ -132,7 +140,7 @@ def coverage(
         if formula is None or design is None:
             raise InferenceError("formula, params and var_weights need both formula and design.")
         extras, scope = (
-            {"var_weights": var_weights, **varying(check_model(model))},
+            {"var_weights": var_weights, "groups": groups, **varying(check_model(model))},
             capture_context(1),
         )
         regression = read_regression(
@@ -140,13 +148,13 @@ def coverage(
         )
     for score in scores.values():
         objective, truth = specify_at(
-            model, score, theta, fixed, design, read_n(n, design), regression
+            model, score, theta, fixed, design, read_n(n, design), regression, groups
         )
         if not objective.score.adaptive:
             check_defined(efficiency.tuned(objective, truth), truth)
         for method in methods:
             if check_choice("Each method", method, (*METHODS, "posterior")) != "posterior":
-                check_method(method, objective, information)
+                check_method(method, objective, resolved(objective, information, None))
         objectives.append((objective, score is None))
     study = _Study(
         objectives,
@@ -159,7 +167,8 @@ def coverage(
         check_number("alpha", alpha, 0, 1),
         length,
     )
-    width = 25 if "posterior" in methods else int(np.clip(2**19 // objective.x[0].size, 1, _CHUNK))
+    values = max(objective.x[0].size, len(objective.names) ** 2 // 4)
+    width = 25 if "posterior" in methods else int(np.clip(2**19 // values, 1, _CHUNK))
     sizes = np.diff([*range(0, replications, width), replications]).tolist()
     tasks = list(zip(sizes, check_rng(rng).spawn(len(sizes)), strict=True))
     parts = []
@@ -189,6 +198,12 @@ class _Study:
     def value(self) -> float:
         return float(self.objectives[0][0].to_named(self.truth)[0, self.interest])
 
+    @property
+    def groups(self) -> np.ndarray | None:
+        objective = self.objectives[0][0]
+        clustered = isinstance(objective, Paired) and objective.replicated
+        return objective.arrangement.places if clustered else None  # type: ignore[attr-defined]
+
     @np.errstate(all="ignore")
     def run(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """For each score, method and sample: the statistic, the length, and if it was simulated."""
@@ -200,7 +215,14 @@ class _Study:
         results = np.zeros((len(self.objectives), len(self.methods), 3, size))
         for (objective, default), rows in zip(self.objectives, results, strict=True):
             objective = replace(objective, x=x)
-            fits = estimate(objective, self.start, self.information, default=default, rivals=False)
+            fits = estimate(
+                objective,
+                self.start,
+                self.information,
+                default=default,
+                rivals=False,
+                groups=self.groups,
+            )
             null = Null(fits, np.full((size, 1), self.interest), np.full((size, 1), self.value))
             for method, row in zip(self.methods, rows, strict=True):
                 stream = np.random.default_rng(seeds[method])
@@ -243,7 +265,9 @@ class _Study:
     ) -> tuple[float, float]:
         """The normal score of the posterior mass above the truth, and the interval's length."""
         try:
-            fitted = fit_one(objective, self.start, self.information, default=default)
+            fitted = fit_one(
+                objective, self.start, self.information, default=default, groups=self.groups
+            )
             draws = weighted_draws(fitted, rng)
         except InferenceError:
             return np.nan, np.nan

@@ -12,19 +12,25 @@ from srlib.bayes.bootstrap import check_simulable, covering_limits
 from srlib.bayes.calibration import Calibration, calibrate
 from srlib.bayes.importance import Weighted, weigh
 from srlib.bayes.pilot import Pilot, explore
-from srlib.bayes.region import settle
+from srlib.bayes.proposal import FEW
+from srlib.bayes.region import settle, whole_domain
 from srlib.bayes.spread import (
     as_wide_as_t,
     carried,
     carried_box,
     excess_of_curve,
     like_intervals,
+    like_limits,
+    like_wald,
     matched,
+    stretched,
     widened,
     with_t_tails,
 )
 from srlib.bayes.taper import Taper
 from srlib.bayes.target import Frame, Target
+from srlib.engine.assembled import Assembled
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.errors import fixed_stream
 from srlib.priors.prior import Prior, build_prior
@@ -42,15 +48,15 @@ def prepare(
     coordinates: Any = None,
     bounds: Any = None,
     progress: Callable[[int], object] = int,
-) -> tuple[Target, Pilot]:
-    """The posterior on its final region, with a pilot sample of it."""
+) -> tuple[Target, Pilot | None]:
+    """The posterior on its final region, with a pilot sample if it has few enough parameters."""
     objective, normalised = fitted.objective, calibration in ("normalised", "bootstrap")
     if normalised and fitted.moderation:
         fitted = with_t_tails(fitted)
 
     def unbounded(kernel: Calibration, density: Prior, within: Any) -> Target:
         taper, box = None, np.empty((2, len(kernel.spread)))
-        if normalised and objective.loss.bounded and _is_centred(fitted, density, within):
+        if normalised and objective.levels_off and _is_centred(fitted, density, within):
             taper = Taper.around(fitted, kernel)
         frame = Frame.around(widened(fitted, kernel.spread), kernel)
         return Target(kernel, density, frame, box, progress, taper)
@@ -62,7 +68,14 @@ def prepare(
     untuned = not objective.nuisance if fitted.moderation else np.isinf(fitted.df[0]).all()
     if calibration == "bootstrap":
         check_simulable(fitted)
-    elif calibration != "normalised" or untuned:
+    if isinstance(objective, Vectors):
+        kernel = like_wald(fitted, kernel) if normalised else kernel
+        density = stretched(density, kernel)
+        if len(objective.names) <= FEW:
+            return settled(kernel, density, bounds)
+        target = unbounded(kernel, density, bounds)
+        return replace(target, box=whole_domain(fitted, target, bounds)), None
+    if calibration != "bootstrap" and (calibration != "normalised" or untuned):
         return settled(kernel, density, bounds)
     # Tuning under the user's own prior or bounds would undo what they say.
     own = isinstance(prior, str) and prior == "reference"
@@ -81,6 +94,7 @@ def prepare(
         kernel = matched(kernel, weigh(target, pilot, rng), covering_limits(fitted, rng))
     else:  # a default posterior must not vary with the user's seed
         tune = like_intervals if fitted.moderation else as_wide_as_t
+        tune = like_limits if isinstance(objective, Assembled) else tune
         kernel = tune(fitted, kernel, weigh(target, pilot, fixed_stream()))
     density = carried(density, target.prior, kernel)
     if not own or bounds is not None:
@@ -100,4 +114,10 @@ def _is_centred(fitted: Estimate, prior: Prior, bounds: Any) -> bool:
 
 def weighted_draws(fitted: Estimate, rng: np.random.Generator, **options: Any) -> Weighted:
     """An importance sample of the posterior that `prepare` sets up from ``options``."""
-    return weigh(*prepare(fitted, rng, **options), rng)
+    target, pilot = prepare(fitted, rng, **options)
+    if pilot:
+        return weigh(target, pilot, rng)
+    from srlib.bayes.hamiltonian import run_split
+
+    values = run_split(target, 1000, rng).values.reshape(len(fitted.objective.names), -1).T
+    return Weighted(values, np.full(len(values), 1 / len(values)))

@@ -65,6 +65,11 @@ def settle(fitted: Estimate, target: Target, bounds: Any) -> tuple[Target, Pilot
         target = replace(target, prior=repaired(target.prior, fitted, j, side))
 
 
+def whole_domain(fitted: Estimate, target: Target, bounds: Any) -> np.ndarray:
+    """The box (2, k) that only the ``bounds``, the prior and the domains restrict."""
+    return _limits(fitted, target, read_bounds(bounds, fitted.objective.names)).ends
+
+
 def _limits(fitted: Estimate, target: Target, bounds: dict[str, Range]) -> _Limits:
     objective, chart = fitted.objective, fitted.objective.chart
     ends = np.array([chart.low, chart.high])

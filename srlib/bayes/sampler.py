@@ -105,7 +105,7 @@ def run(
         plan = _Plan.of(pilot.v.shape[1], ess, proposal, local=local)
         starts = pilot.v[rng.choice(len(pilot.v), plan.walkers, p=pilot.weights)]
         chain, v = _attempt(target, starts, plan, rng, expect)
-        if _shortfall(chain, ess) <= 1:
+        if shortfall(chain, ess) <= 1:
             return chain
         time = max(2.0, len(v) / np.nan_to_num(chain.ess, nan=1.0).min())
         if (work := time / proposal.passing) > _MAX_WORK:
@@ -116,8 +116,13 @@ def run(
         mixture = proposal.mixture.defended(target).extended(v, even, 0.02).refitted(v, even)
         pilot = Pilot(v, even, target(v), pilot.log_mass, mixture)
         proposal = tune(target, pilot, least_ceiling=work / 2)
+    raise untrusted(target, chain, ess)
+
+
+def untrusted(target: Target, chain: Chain, ess: int) -> InferenceError:
+    """The error for a chain that has not converged."""
     worst = int(np.argmax(np.nan_to_num(chain.rhat, nan=np.inf)))
-    raise InferenceError(
+    return InferenceError(
         f"The chain cannot be trusted: {target.calibration.objective.names[worst]!r} has R-hat "
         f"{chain.rhat[worst]:.3f} and {chain.ess[worst]:,.0f} effective draws, where {MAX_RHAT} "
         f"and {ess:,} are needed. The posterior may have narrow separate modes or very heavy "
@@ -173,15 +178,16 @@ def _attempt(
         v = sampler.get_chain(discard=burn)
         # A point that the screen turned away was scored too, so it counts as a rejection.
         scored = (1 / independent.passing + local) / len(moves)
-        chain = _diagnose(target, v, float(sampler.acceptance_fraction.mean() / scored))
-        shortfall = _shortfall(chain, plan.ess)
-        steps = math.ceil(len(v) * (1.08 * min(shortfall, 5) - 1))
-        if not 1 < shortfall < 5 or (len(v) + steps) * plan.walkers * k > MAX_STORED:
+        chain = chain_of(target, v, float(sampler.acceptance_fraction.mean() / scored))
+        lacking = shortfall(chain, plan.ess)
+        steps = math.ceil(len(v) * (1.08 * min(lacking, 5) - 1))
+        if not 1 < lacking < 5 or (len(v) + steps) * plan.walkers * k > MAX_STORED:
             break
     return chain, v.reshape(-1, k)
 
 
-def _diagnose(target: Target, v: np.ndarray, acceptance: float) -> Chain:
+def chain_of(target: Target, v: np.ndarray, acceptance: float) -> Chain:
+    """Label and diagnose the sampler's variables (steps, walkers, k)."""
     steps, walkers, k = v.shape
     point, _ = target.frame.to_point(np.ascontiguousarray(v.T).reshape(k, -1).T)
     objective = target.calibration.objective
@@ -191,7 +197,7 @@ def _diagnose(target: Target, v: np.ndarray, acceptance: float) -> Chain:
     return Chain(values, ess, rhat, acceptance)
 
 
-def _shortfall(chain: Chain, ess: int) -> float:
+def shortfall(chain: Chain, ess: int) -> float:
     """Roughly how many times longer the chain must be; R-hat² - 1 falls as 1 / length."""
     ratios = np.r_[ess / chain.ess, (chain.rhat**2 - 1) / (MAX_RHAT**2 - 1)]
     return float(np.nan_to_num(ratios, nan=np.inf).max())

@@ -170,6 +170,32 @@ def excess_of_curve(fitted: Estimate, draws: Weighted) -> float:
     return float(np.nanmedian(np.diff(band)[:, 0] / wanted))
 
 
+def like_wald(fitted: Estimate, kernel: Calibration) -> Calibration:
+    """Give a nearly normal kernel the centres and the t quantiles of Wald's intervals."""
+    centre, estimate = (kernel.coordinates.to_line(a[0]) for a in (fitted.restored, fitted.named))
+    spread = stdtrit(fitted.df[0], TAILS[1]) / ndtri(TAILS[1])
+    return kernel.retuned(np.where(np.isinf(fitted.df[0]), 1.0, spread), centre - estimate)
+
+
+@np.errstate(all="ignore")
+def like_limits(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:
+    """Give each parameter its default limits, unless one of those lies on an edge."""
+    chart, k = fitted.objective.chart, len(kernel.spread)
+    ends = limits(fitted, np.arange(k), 2 * TAILS[0], "auto", fixed_stream())[0].T
+    inside = (chart.low < ends[0]) & (ends[1] < chart.high)
+    return matched(kernel, draws, Goal(np.where(inside, ends, np.nan), np.ones(k)), least=0.0)
+
+
+def stretched(prior: Prior, kernel: Calibration) -> Prior:
+    """Take a vector model's default prior at θ*, so that its poles stay where the kernel is 0."""
+
+    def at_star(factor: Factor) -> Factor:
+        return lambda theta, point: factor(kernel.stretch(theta, kernel.C), point)
+
+    joint = {key: at_star(f) for key, f in prior.factors.items() if isinstance(key, tuple)}
+    return replace(prior, factors=prior.factors | joint)
+
+
 def as_wide_as_t(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Calibration:
     """Widen to the t intervals, counting what an unknown scale has already added to the tails."""
     low, high = kernel.coordinates.to_line(draws.interval(2 * TAILS[0]).T)

@@ -10,6 +10,8 @@ import numpy as np
 from srlib.bayes.calibration import Calibration
 from srlib.bayes.taper import Taper
 from srlib.engine import moments
+from srlib.engine.assembled import Assembled
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.priors.prior import Prior
 
@@ -44,7 +46,7 @@ class Frame:
         centre = chart.to_line(theta)
         scale = np.minimum(error / chart.slope(centre), np.where(chart.bounded, 1, chart.half_turn))
         located, tilt = ~chart.bounded & np.isinf(chart.half_turn), np.zeros(len(theta))
-        if located.any() and chart.bounded.any():
+        if located.any() and chart.bounded.any() and not isinstance(objective, Vectors):
             moved = centre + np.vstack([0 * scale, np.diag(scale)[chart.bounded]])
             spread = np.einsum("bjj->bj", moments.expected(objective, chart.from_line(moved)).V)
             growth = np.log(spread[1:, located] / spread[0, located]).mean(axis=1) / 2
@@ -90,8 +92,11 @@ class Target:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """How the prior was made proper, in sentences."""
-        return (*self.prior.notes, *([self.taper.note] if self.taper else []))
+        """What the prior is, and how it was made proper, in sentences."""
+        objective, notes = self.calibration.objective, [*self.prior.notes]
+        if isinstance(objective, Assembled) and self.prior.name.endswith("reference"):
+            notes.insert(0, f"For this model the reference prior is {objective.prior_in_words}.")
+        return (*notes, *([self.taper.note] if self.taper else []))
 
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:
         """Directions of ``v`` in which long tails run, each with a position at which it is 1.
@@ -118,6 +123,7 @@ class Target:
         """The log density of the engine's unconstrained coordinates, up to a constant."""
         objective, result = self.calibration.objective, np.full(len(point), -np.inf)
         inside = np.flatnonzero(self.contains(point))
+        inside = inside[objective.admits(objective.chart.from_line(point[inside]))]
         width = max(min(_WORK // objective.n, 8192), 1)
         for left in range(0, len(inside), width):
             rows = inside[left : left + width]

@@ -85,17 +85,16 @@ def _plausible(
 ) -> np.ndarray:
     """For the rows ``where``: from 1 to 0 as the size of the quantile residual crosses ``span``."""
     fall = fall[where]
+    if df := objective.joint_values:  # twice the fall is a chi-square in a normal model
+        return taper(np.nan_to_num(residuals.chi_square_score(2 * fall, df)), *span)
     doubtful, kept = (fall > _SCREEN[0]) & (fall < _SCREEN[1]), 1.0 * (fall < _SCREEN[1])
     if not doubtful.any():
         return kept
-    if objective.model.dim:  # twice the fall is a chi-square in a normal model
-        distance = residuals.chi_square_score(2 * fall[doubtful], objective.model.dim)
-    else:
-        marked = where.copy()
-        marked[where] = doubtful
-        columns = np.flatnonzero(marked.any(axis=0))
-        scores = residuals.scores_at(objective.rows(columns), theta, marked[:, columns])
-        distance = np.abs(residuals.nearest_zero(scores))
+    marked = where.copy()
+    marked[where] = doubtful
+    columns = np.flatnonzero(marked.any(axis=0))
+    scores = residuals.scores_at(objective.rows(columns), theta, marked[:, columns])
+    distance = np.abs(residuals.nearest_zero(scores))
     kept[doubtful] = taper(np.nan_to_num(distance), *span)
     return kept
 

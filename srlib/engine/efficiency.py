@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from srlib.engine import linalg, moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 from srlib.errors import InferenceError
 from srlib.scores.base import MAX_GAMMA
@@ -45,6 +46,8 @@ def tuned(objective: Objective, theta: np.ndarray) -> Objective:
         )
     if wanted is None:
         return objective
+    if isinstance(objective, Assembled):
+        return objective.scored_by(objective.score, np.full(1, 1 + _of_normals(objective, wanted)))
     best = _variance_at_gamma_one(objective, theta)
     excess = _excess(objective, theta, best, wanted)
     usable = np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))
@@ -69,6 +72,8 @@ def tuned(objective: Objective, theta: np.ndarray) -> Objective:
 @np.errstate(all="ignore")
 def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The gamma - 1 of efficiency 0.95 at each row of ``theta``, and at most the normal's."""
+    if isinstance(objective, Assembled):
+        return np.full(len(theta), _of_normals(objective, 0.95))
     alpha = np.full(len(theta), NORMAL_ALPHA)
     if objective.loss.may_vanish:  # near a moving end the likelihood's information can be infinite
         return alpha
@@ -84,6 +89,17 @@ def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
                 costly = costly[np.isnan(excess(_MARGIN * alpha[costly], costly))]
                 alpha[costly] /= 2
     return np.minimum(alpha, NORMAL_ALPHA)
+
+
+def normal_efficiency(alpha: np.ndarray, d: int) -> np.ndarray:
+    """The efficiency of the Tsallis estimate of the mean of ``d`` normal values."""
+    return (1 + alpha**2 / (1 + 2 * alpha)) ** (-d / 2 - 1)
+
+
+def _of_normals(objective: Objective, wanted: float) -> float:
+    """The alpha at which `normal_efficiency` is as ``wanted``."""
+    excess = wanted ** (-2 / ((objective.joint_values or 1) + 2)) - 1
+    return min(excess + np.sqrt(excess**2 + excess), MAX_GAMMA - 1)
 
 
 def _excess(objective: Objective, theta: np.ndarray, best: np.ndarray, wanted: float) -> Excess:

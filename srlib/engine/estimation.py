@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import dispersion, efficiency, failures, starts, tuning
+from srlib.engine.assembled import Assembled
 from srlib.engine.conditioning import reconditioned
 from srlib.engine.deletion import Rungs
 from srlib.engine.ladder import SUBSAMPLE, Ladder, widest
@@ -16,6 +17,7 @@ from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate, Start
 from srlib.engine.regularity import check_defined
 from srlib.engine.rivals import drop_duplicates, rival_share
+from srlib.engine.serial import stretches
 from srlib.engine.solver import Solution, Status, minimise
 from srlib.engine.uncertainty import resolved
 from srlib.errors import InferenceError
@@ -36,7 +38,7 @@ def fit_one(
 ) -> Estimate:
     """Estimate from one sample, or say why no estimate can be trusted."""
     if groups is not None:
-        failures.check_groups(groups, information)
+        failures.check_groups(groups, resolved(objective, information, groups))
     if objective.loss.cornered and objective.loss.bounded:  # a search among kinks would be long
         plain = estimate(thinned(objective, 600).scored_by(LogScore()), start, rivals=False)
         check_defined(plain.objective, plain.theta if plain.regular[0] else plain.start)
@@ -52,7 +54,9 @@ def fit_one(
         check_defined(objective, result.start)
     if not solution.found[0]:
         raise InferenceError(failures.why_no_minimum(result, labels))
-    if not np.isfinite(result.sandwich.V + result.sandwich.G).all():
+    if not objective.admits(result.theta)[0]:
+        raise InferenceError(failures.why_inadmissible(objective))
+    if not result.sandwich.is_regular:
         raise InferenceError(failures.why_singular(result))
     return result
 
@@ -72,16 +76,18 @@ def estimate(
     ``default`` says that the user gave no score, so that a Tsallis score's gamma is srlib's to
     choose.
     """
-    sample = thinned(objective, SUBSAMPLE)
+    sample, information = thinned(objective, SUBSAMPLE), resolved(objective, information, groups)
     convex = objective.loss.convex and not objective.curve
+    convex |= isinstance(objective, Assembled) and not objective.loss.bounded
     guess = starts.plain(sample) if convex else None
     first = _first_start(sample, start, guess)
     if objective.score.adaptive or (default and objective.loss.bounded):
         second = _second_start(sample, start) if rivals else None
-        found = _on_a_ladder(objective, first, second, start, groups)
+        units = stretches(groups) if groups is not None and information == "serial" else groups
+        found = _on_a_ladder(objective, first, second, start, units)
     else:
         found = _as_given(objective, sample, first, start, rivals=rivals, alone=guess is not None)
-    return replace(found, information=resolved(information, groups), groups=groups)
+    return replace(found, information=information, groups=groups)
 
 
 def _as_given(

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine import high_breakdown, moments, starts
+from srlib.engine.joint import troubles
+from srlib.engine.joint.paired import Paired
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
@@ -19,8 +22,38 @@ _LIMITS = {"NegativeBinomial": ("size", "Poisson()"), "BetaBinomial": ("rho", "B
 def why_no_minimum(result: Estimate, labels: pd.Index | None = None) -> str:
     """The first cause that fits, with its cure."""
     labels = pd.RangeIndex(result.objective.n) if labels is None else labels
+    if isinstance(result.objective, Vectors):
+        return troubles.why_no_minimum(result.objective, result.start, result.solution.theta)
+    if isinstance(result.objective, Paired):
+        return _exact_fit(result, labels) or _no_correlation(result)
     fitted_too_well = _separation if result.objective.model.support.discrete else _exact_fit
     return fitted_too_well(result, labels) or _overflow(result, labels) or _drift(result, labels)
+
+
+def _no_correlation(result: Estimate) -> str:
+    model = result.objective.family
+    if "range" in model.params:
+        return (
+            "No regular minimum was found: near sites are no more alike than the other pairs that "
+            "are scored, so the data do not determine both 'range' and 'nugget'. If the sites are "
+            "independent, use Normal(). If the range is long, score more pairs with "
+            "Pairwise(within=), or hold a parameter, as in fixed={'nugget': 0.5}."
+        )
+    return (
+        "No regular minimum was found: 'rho' runs to an end of its range, as it does when paired "
+        "rows have equal residuals. Check that no row is repeated, and that the response varies "
+        "between them."
+    )
+
+
+def why_inadmissible(objective: Objective) -> str:
+    """Why a minimum is outside the model."""
+    assert isinstance(objective, Vectors)
+    return (
+        f"The score is least where {listing(objective.family.matrices(diagonal='positive'))} is "
+        "not positive definite, so it describes no distribution. The model fits these rows badly, "
+        "or they are too few. Free some of any fixed entries, or transform the columns."
+    )
 
 
 def _exact_fit(result: Estimate, labels: pd.Index) -> str | None:
@@ -205,11 +238,13 @@ def why_singular(result: Estimate) -> str:
         "Hold a parameter with fixed=, or use a score that depends on all of them. If it is "
         "singular at one point only, as where a skewness is zero, give a start= away from there."
     )
-    if groups is not None:
+    if groups is not None and information != "serial":
         cure = (
             f"It needs more groups than parameters, and there are {groups.max() + 1:,} groups for "
             f"{len(objective.names)} parameters. Drop terms, or use smaller groups."
         )
+    elif isinstance(objective, Vectors):
+        cure = "There are too few distinct rows. Use fewer columns, or the default information."
     elif information not in MODELLED:
         cure = 'There may be too few rows that carry weight: use information="expected".'
     return (

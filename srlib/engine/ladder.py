@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from srlib.engine import dispersion, efficiency, starts
+from srlib.engine.assembled import Assembled
 from srlib.engine.covariates import covariate_weights
 from srlib.engine.deletion import REMOTE, Rungs, refitted, with_deletions, without_impossible
 from srlib.engine.objective import Objective
@@ -29,6 +31,8 @@ _WEIGHTED_FROM = 0.04
 # a high rung rests on the sharpest few.
 _SPAN, _LINKED_SPAN = 9.0, 7.0
 _SHAPE, _LINKED = 8, 1.5  # set so that about 1% of clean GEV and Weibull samples leave the bottom
+_JOINT = 2.0
+_FAR = 0.1  # a median row in this upper tail of a normal vector leaves 44% of the rows outside
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
 
@@ -60,7 +64,7 @@ class Ladder:
         bottom = np.minimum(first, most)
         # A robust start can be far sharper than the fit, whose efficiency is what matters.
         plain = objective.model.location in objective.variables and objective.alike
-        if not plain or len(objective.variables) > 2:
+        if (not plain or len(objective.variables) > 2) and not isinstance(objective, Assembled):
             fit = minimise(small.scored_by(objective.score, 1 + bottom), start)
             at = np.where(fit.found[:, None], fit.theta, start)
             bottom = efficiency.efficient_alpha(*dispersion.held(small, at, dispersion.SHAPE))
@@ -145,7 +149,13 @@ class Ladder:
         With many rows for each coefficient, that last is more likely the start's fault.
         """
         objective, solution = rungs
+        raised = objective.gamma - 1 > self.bottom * (1 + 1e-9)
         if objective.model.dim:
+            if isinstance(objective, Assembled):
+                middle = 2 * np.median(objective.falls(solution.theta), axis=1)
+                solution.status[raised & (middle > chdtri(objective.model.dim, _FAR))] = (
+                    Status.FAILED
+                )
             return rungs
         heights = objective.model.logpdf(objective.x, objective.values(solution.theta))
         if objective.model.support.discrete:
@@ -161,14 +171,14 @@ class Ladder:
         )
         sharp = peak > np.median(first, axis=1) + np.log(most)
         sharp = sharp | (np.median(peaks - heights, axis=1) > REMOTE**2 / 2)
-        sharp &= objective.gamma - 1 > self.bottom * (1 + 1e-9)
+        sharp &= raised
         solution.status[sharp | (peak + np.log(self.step) > 0)] = Status.FAILED
         return rungs
 
 
 def widest(nominal: Objective, start: np.ndarray) -> tuple[Objective, Spreads | None]:
     """What the rungs are fitted to: under the default score, with a free dispersion or spreads."""
-    if nominal.score.adaptive:
+    if nominal.score.adaptive or isinstance(nominal, Assembled):
         return nominal, None
     return with_level_spreads(dispersion.widened(nominal), start)
 
@@ -180,6 +190,8 @@ def flexibility(objective: Objective) -> float:
     to the rows with the tallest densities, and a free spread can shrink onto those.
     """
     model, count = objective.model, max(objective.q, 1)
+    if isinstance(objective, Assembled):  # its variance can shrink along any of its axes
+        return objective.q + _JOINT * (objective.joint_values or 1) / (1 + bool(objective.q))
     if model.dim or model.support.discrete or len(objective.variables) < 2:
         return count
     return count * (_LINKED if model.links else 1) + _SHAPE * objective.shapes

@@ -128,6 +128,15 @@ class Layout:
         return Chart((*coefficients, *(self.family.params[name] for name in self.others)))
 
     @cached_property
+    def positive(self) -> np.ndarray:
+        """Which free parameters (k,) cannot be negative."""
+        return self.chart.low >= 0
+
+    def admits(self, theta: np.ndarray) -> np.ndarray:
+        """Which of ``theta`` (batch, k) meet the constraints that join several parameters."""
+        return np.full(len(theta), True)
+
+    @cached_property
     def circles(self) -> Chart:
         """The same, but that a coefficient is an angle if a whole turn of it moves no row."""
         if not (self.design and self.located and self.model.support.period):

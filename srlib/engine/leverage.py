@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 
 _FOLLOWED = 1 - 1e-6  # at this leverage nothing is left of a unit's residual
@@ -48,7 +49,7 @@ def clustered(
 @np.errstate(all="ignore")
 def variability(objective: Objective, theta: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """The sum of the units' squared gradients, (batch, k, k)."""
-    if groups is not None:
+    if groups is not None or isinstance(objective, Assembled):
         sums = group_sums(objective.row_gradients(theta), groups)
         return sums.mT @ sums
     J = np.zeros((*theta.shape, theta.shape[1]))
@@ -87,7 +88,7 @@ def corrected(objective: Objective, theta: np.ndarray, groups: np.ndarray | None
         main = objective.main
         pull = weights.max(axis=0) * main.covariates.leverage if main else squares[0]
         rows = np.argpartition(pull, -most)[-most:]
-    part = objective.rows(rows)
+    part = objective if isinstance(rows, slice) else objective.rows(rows)
     sums = group_sums(part.row_gradients(theta), groups)
     # The rows that are left out of ``part`` stay as they are.
     J = plain - sums.mT @ sums if part.n < objective.n else np.zeros((size, k, k))
@@ -121,6 +122,13 @@ def _unit(contrasts: np.ndarray) -> np.ndarray:
 
 def _in_one_pass(objective: Objective, theta: np.ndarray) -> tuple[np.ndarray, ...]:
     """K and the plain J; and each row's curvature and squared gradient in its first variable."""
+    if isinstance(objective, Assembled):  # rows of one group share their terms, and count alike
+        K, J = objective.totals(theta).hessian, variability(objective, theta, None)
+        counted = objective.weighted(np.ones((len(theta), objective.n)))
+        curvature, squares = (
+            counted * each[:, :1, 0] / objective.count[:, None] for each in (K, J)
+        )
+        return K, J, curvature, squares
     K, J = np.zeros((2, *theta.shape, theta.shape[1]))
     curvature, squares = np.empty((2, len(theta), objective.n))
     for strip in objective.strips(len(theta)):

@@ -56,6 +56,11 @@ class Loss:
         return not self.model.support.discrete and may_vanish(self.model.log_density, self.model.x)
 
     @property
+    def discounts(self) -> bool:
+        """Whether some rows can count for less than others."""
+        return any(term.log_weight != 0 for term in self.terms)
+
+    @property
     def cornered(self) -> bool:
         """Whether a continuous density has corners, at which higher derivatives do not exist."""
         return not (self.model.smooth or self.model.support.discrete or self.model.dim)

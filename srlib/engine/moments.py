@@ -10,6 +10,7 @@ import numpy as np
 
 from srlib.derivatives import Derivatives
 from srlib.engine import linalg
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import CHUNK, Objective
 from srlib.models.interpolation import at_each
 from srlib.models.model import Values
@@ -41,6 +42,13 @@ class Sandwich:
     def G(self) -> np.ndarray:
         """The Godambe information."""
         return self.K @ linalg.solve_positive(self.J, self.K)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether every K and J is positive definite."""
+        return all(
+            np.isfinite(linalg.solve_positive(m, m[..., :1])).all() for m in (self.K, self.J)
+        )
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -119,6 +127,8 @@ def _sum_over_rows(objective: Objective, theta: np.ndarray, local: np.ndarray) -
 @np.errstate(all="ignore")
 def expected(objective: Objective, theta: np.ndarray) -> Sandwich:
     """K and J as expectations under the model at ``theta``."""
+    if isinstance(objective, Assembled):
+        return Sandwich(*objective.expected(theta))
     model = objective.model
     summarise = partial(
         _second_moments,

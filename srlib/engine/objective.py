@@ -86,6 +86,21 @@ class Objective(Layout):
         return self.model.support.discrete and self.known.get("trials", np.zeros(1)).max() == 1
 
     @property
+    def levels_off(self) -> bool:
+        """Whether the total score has a plateau far from its minimum."""
+        return self.loss.bounded
+
+    @property
+    def thinnable(self) -> bool:
+        """Whether some of the rows can stand in for all."""
+        return True
+
+    @property
+    def joint_values(self) -> int | None:
+        """How many values are in each density that is scored, unless that is one."""
+        return self.model.dim
+
+    @property
     def model(self) -> Model:
         """See `Layout.model`. It has its constant, if the score needs that."""
         return self.loss.model
@@ -202,8 +217,13 @@ class Objective(Layout):
         """Draw ``repeats`` successive samples from the model at each row of ``theta``."""
         values = self.values(theta)
         at = {name: values[name][:, None] for name in self.model.symbols}
-        x = quadrature.draw(self.model, at, (len(theta), repeats, self.n), rng)
-        repeated = replace(self, x=self.x[:1]).take(np.repeat(np.arange(len(theta)), repeats))
+        return self.with_samples(
+            quadrature.draw(self.model, at, (len(theta), repeats, self.n), rng)
+        )
+
+    def with_samples(self, x: np.ndarray) -> Objective:
+        """Put ``x`` (batch, repeats, n, ...) in place of the data, with each sample's settings."""
+        repeated = replace(self, x=self.x[:1]).take(np.repeat(np.arange(len(x)), x.shape[1]))
         return replace(repeated, x=x.reshape(-1, *x.shape[2:]))
 
     def row_derivatives(self, theta: np.ndarray, order: int) -> Derivatives:
@@ -237,6 +257,10 @@ class Objective(Layout):
         """Split the rows, so that a batch of ``size`` in each piece fits the cache."""
         height = max(CHUNK // size, 256)
         return [slice(top, top + height) for top in range(0, self.n, height)]
+
+    def row_losses(self, theta: np.ndarray) -> np.ndarray:
+        """Each row's loss, (batch, n)."""
+        return np.broadcast_to(self.row_derivatives(theta, 0)[()], (len(theta), self.n))
 
     def row_gradients(self, theta: np.ndarray) -> np.ndarray:
         """Each row's gradient in the free parameters, (batch, n, k)."""

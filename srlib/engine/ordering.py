@@ -42,7 +42,7 @@ def thinning(objective: Objective, rows: int) -> np.ndarray | None:
     None stands for all of them, where there are not many more.
     """
     rows = max(rows, 50 * objective.q)
-    if objective.n <= 2 * rows:
+    if objective.n <= 2 * rows or not objective.thinnable:
         return None
     order = canonical_order(objective) if objective.n <= _MAX_SORTED else slice(None)
     leverage = sum(each.covariates.leverage[order] for each in objective.predictors.values())

@@ -8,11 +8,11 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from srlib.engine import moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.ladder import Ladder
 from srlib.engine.moderation import Moderation
 from srlib.engine.objective import Objective
@@ -24,7 +24,7 @@ from srlib.engine.uncertainty import MODELLED, Uncertainty, measure, moderated
 from srlib.errors import InferenceError, listing
 from srlib.models.model import Model
 
-Start: TypeAlias = np.ndarray | str | None
+type Start = np.ndarray | str | None
 """The user's parameters (batch or 1, k), NaN where the robust start fills in; or "likelihood"."""
 
 
@@ -37,6 +37,7 @@ class Estimate:
     found has the status FAILED, and a ``rival_share`` of zero. Where srlib chose gamma, ``nominal``
     is the model that the user gave, ``choice`` the rung of the ``ladder``, and ``spreads`` those of
     a factor's levels. Variances rest on one kind of ``information``; ``groups`` count from 0.
+    Under the serial information, they rank the rows in time.
     """
 
     objective: Objective
@@ -90,24 +91,26 @@ class Estimate:
     @cached_property
     def restored(self) -> np.ndarray:
         """The same, with the degrees of freedom that the coefficients took from a scale."""
-        if self.moderation:
+        if self.moderation or isinstance(self.objective, Assembled):
             return self.uncertainty.centre
         return self.objective.to_named(restored(self.objective, self.theta))
 
     @property
     def reported(self) -> np.ndarray:
         """The estimates that users see: `restored` under the default score, else the minima."""
-        return self.restored if self.by_default and not self.at_boundary else self.named
+        moved = self.by_default and not (self.at_boundary or isinstance(self.objective, Assembled))
+        return self.restored if moved else self.named
 
     @property
     def regular(self) -> np.ndarray:
-        """Which estimates (batch,) lie inside the parameter space."""
-        return self.solution.status == Status.REGULAR
+        """Which estimates (batch,) have standard errors. Simulated ones hold on an edge too."""
+        inside = self.solution.status == Status.REGULAR
+        return self.solution.found if self.information == "simulated" else inside
 
     @property
     def at_boundary(self) -> bool:
-        """Whether any estimate lies on an edge of the parameter space."""
-        return bool((self.solution.status == Status.BOUNDARY).any())
+        """Whether any estimate lies on an edge of the parameter space, and so is not `regular`."""
+        return bool((self.solution.found & ~self.regular).any())
 
     @property
     def by_default(self) -> bool:

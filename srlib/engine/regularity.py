@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.moments import OUTERMOST
 from srlib.engine.objective import Objective
 from srlib.errors import InferenceError, listing
@@ -20,6 +21,8 @@ from srlib.scores.bregman import LogScore
 @np.errstate(all="ignore")
 def check_defined(objective: Objective, theta: np.ndarray) -> None:
     """Test those identities at ``theta`` (1, k), on a few of the rows."""
+    if isinstance(objective, Assembled):  # they would need the joint distribution's integrals
+        return
     objective = objective.rows(_some_rows(objective))
     model, names, loss = objective.model, objective.variables, objective.loss
     values, _ = flatten(objective.centred_values(theta))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine import linalg, moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned, typical_rows
 
@@ -17,7 +18,7 @@ def restored(objective: Objective, theta: np.ndarray) -> np.ndarray:
     -log(1 - h). For least squares, that turns the divisor n of the variance into n - p. A scale
     with a predictor of its own takes the leverage of the rows that decide each of its values.
     """
-    if not (objective.p and objective.nuisance):
+    if not (objective.p and objective.nuisance) or isinstance(objective, Assembled):
         return theta
     chart, several = objective.chart, len(objective.predictors) > 1
     point, rows = (

@@ -63,7 +63,10 @@ class _Local(NamedTuple):
 
 @np.errstate(all="ignore")
 def minimise(
-    objective: Objective, start: np.ndarray, directions: np.ndarray | None = None
+    objective: Objective,
+    start: np.ndarray,
+    directions: np.ndarray | None = None,
+    trials: int = _MAX_TRIALS,
 ) -> Solution:
     """Descend from each row of ``start`` to the nearest local minimum of the total score.
 
@@ -76,7 +79,7 @@ def minimise(
     active, length, part = np.arange(len(start)), np.ones(len(start)), objective
     # With many rows a pass is dear, and stopping sooner still leaves about seven digits.
     slack = 30.0 if objective.n > 50_000 else 1.0
-    for trials_left in reversed(range(_MAX_TRIALS)):
+    for trials_left in reversed(range(trials)):
         reach = np.abs(here.step / units)
         for place in objective.linear_slices:
             reach[place] = np.linalg.norm(reach[place], axis=0)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from srlib.engine import curve_start, high_breakdown, linked_start
+from srlib.engine.assembled import Assembled
 from srlib.engine.circular_start import circular_plane
 from srlib.engine.design import Design
 from srlib.engine.objective import Objective
@@ -31,6 +32,8 @@ def robust(objective: Objective, given: np.ndarray | None = None) -> np.ndarray:
 
     A curve's search begins at any values that are ``given`` for the user's parameters.
     """
+    if isinstance(objective, Assembled):
+        return objective.guess(robust=True)
     objective = thinned(objective, 600)
     if len(objective.predictors) > 1:
         theta = robust(simple := constant(objective), given)
@@ -104,6 +107,8 @@ def rounding_step(objective: Objective) -> np.ndarray:
 @np.errstate(all="ignore")
 def plain(objective: Objective) -> np.ndarray:
     """A start from least squares, for losses that have one minimum."""
+    if isinstance(objective, Assembled):
+        return objective.guess(robust=False)
     if len(objective.predictors) > 1:
         return from_constant(objective, plain(constant(objective)))
     if not objective.p or objective.model.support.period:
@@ -122,7 +127,8 @@ def plain(objective: Objective) -> np.ndarray:
 
 def likelihood(objective: Objective) -> np.ndarray:
     """The maximum likelihood estimate, or where the search for it ended."""
-    return minimise(objective.scored_by(LogScore()), plain(objective)).theta
+    score = objective.score.with_gamma(1.0) if isinstance(objective, Assembled) else LogScore()
+    return minimise(objective.scored_by(score), plain(objective)).theta
 
 
 def less_offset(objective: Objective, y: np.ndarray) -> np.ndarray:

@@ -8,7 +8,9 @@ import numpy as np
 from scipy.special import chdtri
 
 from srlib.engine import dispersion, leverage, linalg, moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.deletion import Rungs, with_deletions
+from srlib.engine.efficiency import normal_efficiency
 from srlib.engine.fanning import fanning
 from srlib.engine.ladder import ALPHA_PER_ROW, SCREEN_ROWS, Ladder, flexibility, largest_alpha
 from srlib.engine.objective import Objective
@@ -137,7 +139,11 @@ def critical_value(objective: Objective, alpha: np.ndarray) -> np.ndarray:
         alpha = np.broadcast_to(alpha[:, :1], alpha.shape)
     strain = alpha * flexibility(objective) / n / ALPHA_PER_ROW
     chance_fits = strain**2 * (0.7 + (2400 + 36 * objective.q**2) / n**2)
-    return chdtri(k, 0.01) / k * (0.4 * np.maximum(alpha, 1) + chance_fits)
+    apart = 0.4 * np.maximum(alpha, 1)
+    if isinstance(objective, Assembled):  # in several dimensions a rung loses more efficiency
+        lost = 1 - normal_efficiency(alpha, objective.joint_values or 1) ** 2
+        apart = np.maximum(apart, 1.25 * lost)
+    return chdtri(k, 0.01) / k * (apart + chance_fits)
 
 
 def _fan_allowance(ladder: Ladder, lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:

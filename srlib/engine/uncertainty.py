@@ -8,8 +8,14 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from srlib.engine import leverage, moments
+from srlib.engine.assembled import Assembled
+from srlib.engine.joint import variance
+from srlib.engine.joint.graphical import Graphical
+from srlib.engine.joint.paired import Paired
 from srlib.engine.moderation import Moderation
 from srlib.engine.objective import Objective
+from srlib.engine.serial import serial
+from srlib.errors import InferenceError
 
 INFORMATION = ("auto", "moderated", "expected", "empirical", "corrected")
 MODELLED = ("expected", "moderated")
@@ -23,6 +29,8 @@ class Uncertainty(NamedTuple):
     ``K`` and ``J`` are the model's if the information is one of `MODELLED`, and else the data's.
     The rest, each (batch, k), concern the user's parameters: the centres of Wald's intervals, the
     standard errors, their degrees of freedom, and the `Moderated` correction of a signed root.
+    A standard error may be known to rise by the share ``growth`` for each standard error that its
+    parameter does. Wald's limits are then set on the scale where it is constant.
     """
 
     K: np.ndarray
@@ -32,6 +40,7 @@ class Uncertainty(NamedTuple):
     df: np.ndarray
     ratio: np.ndarray
     ratio_df: np.ndarray
+    growth: np.ndarray
 
 
 def t_over_normal(df: np.ndarray | float, tail: float) -> np.ndarray:
@@ -39,11 +48,23 @@ def t_over_normal(df: np.ndarray | float, tail: float) -> np.ndarray:
     return stdtrit(df, tail) / ndtri(tail)
 
 
-def resolved(information: str, groups: np.ndarray | None) -> str:
-    """What ``"auto"`` stands for."""
-    if information != "auto":
-        return information
-    return "moderated" if groups is None else "corrected"
+def resolved(objective: Objective, information: str, groups: np.ndarray | None) -> str:
+    """What ``"auto"`` stands for; and the refusal of a kind that this model cannot give."""
+    if not isinstance(objective, Assembled):
+        default = "moderated" if groups is None else "corrected"
+        return default if information == "auto" else information
+    kinds = {"auto": "corrected", "corrected": "corrected", "empirical": "empirical"}
+    if isinstance(objective, Paired):
+        kinds = kinds if objective.replicated else {"auto": "simulated"}
+        kinds |= {"expected": "simulated", "simulated": "simulated"}
+    elif not isinstance(objective, Graphical):
+        kinds["expected"] = "expected"
+    if information not in kinds:
+        raise InferenceError(
+            f"srlib has no {information} information for {objective.family.name}. Leave "
+            "information= out."
+        )
+    return kinds[information]
 
 
 @np.errstate(all="ignore")
@@ -63,6 +84,12 @@ def _measure(
 ) -> Uncertainty:
     if information == "moderated":
         return moderated(Moderation(objective, theta))
+    if information == "serial" and groups is not None:
+        return from_sandwich(objective, theta, *serial(objective, theta, groups))
+    if isinstance(objective, Paired) and information == "simulated":
+        return from_sandwich(objective, theta, *variance.simulated(objective, theta))
+    if isinstance(objective, Assembled) and information == "corrected":
+        return from_sandwich(objective, theta, *variance.corrected(objective, theta, groups))
     if information == "corrected":
         corrected = leverage.corrected(objective, theta, groups)
         return from_sandwich(objective, theta, corrected.sandwich, corrected.df)
@@ -76,17 +103,21 @@ def from_sandwich(
     theta: np.ndarray,
     sandwich: moments.Sandwich,
     df: np.ndarray | None = None,
+    bias: np.ndarray | float = 0.0,
+    growth: np.ndarray | float = 0.0,
 ) -> Uncertainty:
     """The `Uncertainty` that one sandwich gives, with no moderation."""
-    basis, df = objective.basis, np.full(theta.shape, np.inf) if df is None else df
-    errors = np.sqrt(np.einsum("bjl,jl->bj", basis @ sandwich.V, basis))
-    return Uncertainty(
-        sandwich.K, sandwich.J, objective.to_named(theta), errors, df, np.ones_like(df), df
+    df, centre = (
+        np.full(theta.shape, np.inf) if df is None else df,
+        objective.to_named(theta - bias),
     )
+    errors = np.sqrt(np.einsum("bjj->bj", objective.named_variance(sandwich.V)))
+    ones = np.ones_like(df)
+    return Uncertainty(sandwich.K, sandwich.J, centre, errors, df, ones, df, growth * ones)
 
 
 def moderated(moderation: Moderation) -> Uncertainty:
     """The `Uncertainty` under the moderated information."""
-    model, (variance, *rest) = moderation.expected, moderation.named
-    centre = moderation.objective.to_named(moderation.restored)
-    return Uncertainty(model.K, model.J, centre, np.sqrt(variance), *rest)
+    model, (variances, df, ratio, ratio_df) = moderation.expected, moderation.named
+    centre, errors = moderation.objective.to_named(moderation.restored), np.sqrt(variances)
+    return Uncertainty(model.K, model.J, centre, errors, df, ratio, ratio_df, 0 * centre)

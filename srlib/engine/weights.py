@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine import linalg, moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 from srlib.scores.bregman import LogScore
 
@@ -12,6 +13,8 @@ from srlib.scores.bregman import LogScore
 @np.errstate(all="ignore")
 def row_weights(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """One sample's weights (n,), from 0 to 1. A deleted row has none."""
+    if isinstance(objective, Assembled):
+        return objective.weighted(objective.row_weights(theta))[0]
     if all(term.log_weight is not None for term in objective.loss.terms):
         parts = [part.loss.weights(part.x, part.values(theta)) for _, part in objective.chunks(1)]
         return objective.weighted(np.hstack(parts))[0]

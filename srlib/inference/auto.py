@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from srlib.engine import moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import MAX_VARIABLES, Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
@@ -36,6 +37,10 @@ def first_choice(null: Null) -> np.ndarray:
     """From each estimate: "wald", "adjusted", "skew" (if it then passes) or "bootstrap"."""
     fits, objective = null.fits, null.fits.objective
     irregular = ~null.each(fits.regular)
+    # A profile for each of many parameters would be slow, and a simulated variance comes with
+    # corrections of its own.
+    if isinstance(objective, Assembled):
+        return np.where(irregular, "adjusted", "wald").astype(object)
     if not fits.modelled or len(objective.variables) > MAX_VARIABLES:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
         curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)

@@ -67,7 +67,7 @@ def _contrast(text: str, coefficients: Sequence[str], names: Sequence[str]) -> n
         found = LinearConstraints.from_spec(str(text), list(coefficients))
         if found.n_constraints == 1 and not found.constraint_values.any():
             return found.constraint_matrix[0]
-    except (FormulaicError, KeyError, RuntimeError, SyntaxError, ValueError):
+    except FormulaicError, KeyError, RuntimeError, SyntaxError, ValueError:
         pass
     if re.search(r"[-+*/=]", str(text)):
         raise InferenceError(

@@ -37,8 +37,8 @@ def takeuchi(fitted: Estimate, score: Score) -> tuple[np.ndarray, float] | None:
     )
     if not found.regular[0]:
         return None
-    rows = np.broadcast_to(objective.row_derivatives(found.theta, 0)[()], (1, objective.n))[0]
-    penalty = float(np.trace(found.joint.A[0] @ found.joint.J[0]))
+    rows = objective.row_losses(found.theta)[0]
+    penalty = float((found.joint.A[0] * found.joint.J[0]).sum())
     # A dispersion that is held was estimated too, and costs as much as the average parameter.
     penalty *= 1 + ("dispersion" in objective.fixed) / len(objective.names)
     return (rows, penalty) if np.isfinite(penalty) else None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, chdtri, fdtrc, ndtr
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.linalg import solve_positive
 from srlib.engine.moderation import Moderation
 from srlib.engine.record import Estimate
@@ -90,8 +91,10 @@ def joint_methods(null: Null, method: str) -> list[str]:
         return [method]
     # A joint test needs the most accurate method that any of its parameters does.
     needed = set(auto.first_choice(Null(null.fits, null.which[:1].T, null.value[:1].T)))
-    if null.fits.counts:
-        needed = {"adjusted"}  # or the choice would depend on how levels are coded
+    # For counts, the choice would otherwise depend on how levels are coded. An assembled score's
+    # J is noisy in many directions, and Wald's statistic would invert it.
+    if null.fits.counts or isinstance(null.fits.objective, Assembled):
+        needed = {"adjusted"}
     first = auto.last_resort(null.fits) if needed - {"wald", "adjusted"} else min(needed)
     return list(dict.fromkeys([first, *FALLBACKS]))
 
@@ -121,7 +124,7 @@ def _unmoderated(null: Null, method: str, rng: np.random.Generator) -> tuple[np.
     if np.isfinite(df):  # Satterthwaite's effective number of terms, against an estimated variance
         terms = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
         return statistic, fdtrc(terms, df, statistic / d)
-    return statistic, np.array(list(map(weighted_chi2_tail, null.ratio, weights)))
+    return statistic, np.array(list(map(weighted_chi2_tail, null.ratio, weights, strict=False)))
 
 
 def _moderated(

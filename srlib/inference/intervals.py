@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import exprel, ndtr, ndtri, stdtrit
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_choice, check_number, check_rng, listing
 from srlib.inference import auto, bootstrap, pivots
@@ -110,11 +111,15 @@ def limits(
 
 
 def _wald(ends: _Ends, alpha: float) -> np.ndarray:
-    fits = ends.fits
+    fits, chart = ends.fits, ends.fits.objective.chart
     centre, error, df = (
         pick(a, ends.which)[:, 0] for a in (fits.uncertainty.centre, fits.errors, fits.df)
     )
-    return np.where(fits.regular, centre + ends.sides * stdtrit(df, alpha / 2) * error, np.nan)
+    reach, growth = ends.sides * stdtrit(df, alpha / 2), pick(fits.uncertainty.growth, ends.which)
+    limit = centre + error * reach * exprel(growth[:, 0] * reach)
+    if isinstance(fits.objective, Assembled):
+        limit = np.clip(limit, *(edge[ends.which[:, 0]] for edge in (chart.low, chart.high)))
+    return np.where(fits.regular, limit, np.nan)
 
 
 def _bootstrap(ends: _Ends, alpha: float, rng: np.random.Generator) -> np.ndarray:

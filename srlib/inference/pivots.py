@@ -53,7 +53,10 @@ def wald(null: Null) -> np.ndarray:
     """The distance from the estimate in standard errors."""
     fits = null.fits
     gap = null.gap + pick(fits.uncertainty.centre - fits.named, null.which)
-    statistic = np.where(fits.regular, (gap / pick(fits.errors, null.which))[:, 0], np.nan)
+    gap, growth = gap / pick(fits.errors, null.which), pick(fits.uncertainty.growth, null.which)
+    if growth.any():
+        gap = np.where(growth == 0, gap, -np.log(np.maximum(1 - growth * gap, 1e-300)) / growth)
+    statistic = np.where(fits.regular, gap[:, 0], np.nan)
     return to_normal(statistic, pick(fits.df, null.which)[:, 0])
 
 
@@ -61,7 +64,7 @@ def efficient_score(null: Null) -> tuple[np.ndarray, np.ndarray]:
     """The Newton step (batch, d) back from the null in the tested parameters, and its variance."""
     fits, objective = null.fits, null.fits.objective
     A, J = null.sandwich.A, null.sandwich.J
-    if not fits.modelled:
+    if fits.information in ("empirical", "corrected"):
         J = variability(objective, null.theta, fits.groups)
     step = -null.rows @ A @ objective.totals(null.theta).gradient[..., None]
     return step[..., 0], null.block(A @ J @ A)

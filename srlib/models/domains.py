@@ -90,12 +90,14 @@ class Domain:
 REAL = Domain()
 POSITIVE = Domain(0.0)
 RADIANS = Domain(period=2 * math.pi)
+BINARY = Domain(0, 1, discrete=True)
 PARAMETER_DOMAINS = {"real": REAL, "positive": POSITIVE, "angle": RADIANS}
 SUPPORTS = {
     "real": REAL,
     "positive": POSITIVE,
     "circle": RADIANS,
     "counts": Domain(0, discrete=True),
+    "binary": BINARY,
     "sphere": Domain(sphere=True),
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -33,9 +33,15 @@ class Model:
         density is zero. Censored observations have no density, and cannot be fitted.
     params
         Maps each name to ``"real"``, ``"positive"``, ``"angle"`` or ``(low, high)``.
+
+        In a model of vectors, a parameter may be an array with an entry for each column: a
+        ``"vector"``, a ``"positive vector"`` or an ``"angle vector"``. Or it may have one for each
+        pair: a ``"matrix"``, or a ``"symmetric"`` one, which can be declared instead with a ``"zero
+        diagonal"``, a ``"zero trace"`` or a ``"positive diagonal"``, or as ``"positive definite"``.
+        ``log_density`` gets each as a SymPy ``Matrix``.
     support
-        ``"real"``, ``"positive"``, ``(low, high)``, ``"circle"`` (radians), ``"counts"`` or,
-        with ``dim``, ``"sphere"``.
+        ``"real"``, ``"positive"``, ``(low, high)``, ``"circle"`` (radians), ``"counts"``,
+        ``"binary"`` or, for a vector, ``"sphere"`` or a list with a support for each column.
     normalised
         False if ``log_density`` omits the normalising constant. In one dimension, a score that
         needs the constant gets it by quadrature.
@@ -67,8 +73,13 @@ class Model:
         that the loss is quadratic in the data, and ``loss.isotropic``, that it sees a vector row
         only through its sum and its sum of squares.
     dim
-        The length of a row, for vector data. Such a model needs ``start``, and either
-        ``quadrature`` or ``sample``; with ``sample`` alone, expectations average 65,536 draws.
+        The length of a row, for vector data, at most 100. With arrays it may be left to the data.
+        The log density is then enough: the default score is `Hyvarinen`, or `PseudoLikelihood` if
+        every column is binary, and K and J come from the rows. ``sample`` adds simulation.
+
+        A model with no arrays and one continuous support gets the model's own K and J, and every
+        score and method, if it also has ``start``, and ``quadrature`` or ``sample``. With
+        ``sample`` alone, expectations average 65,536 draws.
     margin
         ``margin(columns)`` returns the model of those columns of a row, for composite scores.
     name
@@ -86,6 +97,16 @@ class Model:
     >>> fit.params.round(6).to_dict()
     {'s': 1.5}
     """
+
+    def __new__(cls, *_: Any, **options: Any) -> Model:
+        """A vector whose expectations srlib cannot take gets a class of its own."""
+        kinds = cls.__subclasses__() if cls is Model else []
+        return super().__new__(next((kind for kind in kinds if kind._takes(options)), cls))
+
+    @staticmethod
+    def _takes(options: Mapping[str, Any]) -> bool:
+        """Whether this subclass serves a call of `Model` with these arguments."""
+        return False
 
     def __init__(
         self,
@@ -110,8 +131,6 @@ class Model:
         self.support = parse_domain("support", support, SUPPORTS)
         self.linear = _parse_linear(linear, self.params)
         self.dim = None if dim is None else check_count("dim", dim, 1, MAX_DIM)
-        if dim is not None and not (start and (quadrature or sample)):
-            raise InferenceError("A model with dim= needs start=, and quadrature= or sample=.")
         self.normalised, self.name = bool(normalised), name
         self.sample, self.start, self.margin = sample, start, margin
         if self.support.sphere and not dim:
@@ -126,28 +145,30 @@ class Model:
             raise InferenceError(f"{listing(clash)} is in both params and known. Drop one.")
         self.known_domain = self.support if self.support.discrete else REAL
         domains = self.params | dict.fromkeys(self.known, self.known_domain)
-        self.symbols = {name: _symbol(name, domain) for name, domain in domains.items()}
+        self.symbols = {name: symbol_in(name, domain) for name, domain in domains.items()}
         self.links: dict[str, Domain] = {}  # the parameters that stand for their logs or logits
         self.kernel = self  # the model as it was declared, if quadrature supplies the constant
         labels = ["x"] if dim is None else [f"x_{j + 1}" for j in range(dim)]
         if clash := set(labels) & set(self.symbols):
             raise InferenceError(f"{listing(clash)} names the data. Rename that parameter.")
-        self.x = tuple(_symbol(label, self.support) for label in labels)
+        self.x = tuple(symbol_in(label, self.support) for label in labels)
         self._call: tuple | None = None  # the public name and arguments of a built-in model
-        self._declared = self._express(log_density)
+        self._declared = self._express(log_density, self.symbols)
         ranges = {self.symbols[name]: domain for name, domain in self.params.items()}
         self.log_density = without_overflow(self._declared, ranges)
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.params)})"
 
-    def _express(self, log_density: Callable[..., sp.Expr]) -> sp.Expr:
+    def _express(self, log_density: Callable[..., sp.Expr], arguments: dict) -> sp.Expr:
         try:
-            result = log_density(self.x if self.dim else self.x[0], **self.symbols)
+            result = log_density(self.x if self.dim else self.x[0], **arguments)
+            if isinstance(result, sp.MatrixBase):  # as a quadratic form is
+                (result,) = result
             expression = sp.sympify(result, strict=True)
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, IndexError) as error:
             raise InferenceError(
-                f"log_density(x, {', '.join(self.symbols)}) must take SymPy symbols and return a "
+                f"log_density(x, {', '.join(arguments)}) must take SymPy symbols and return a "
                 "SymPy expression. Use sympy.log, sympy.exp and sympy.Piecewise, not those of "
                 f"NumPy, SciPy or math, nor `if`. It raised {type(error).__name__}: {error}"
             ) from error
@@ -212,15 +233,13 @@ class Model:
         return np.where(np.isnan(result), -np.inf, result)
 
 
-_Arguments = ParamSpec("_Arguments")
-_Made = TypeVar("_Made", bound=Model)
-
-
-def built_in(declare: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
+def built_in[**Arguments, Made: Model](
+    declare: Callable[Arguments, Made],
+) -> Callable[Arguments, Made]:
     """Let the models that a public function declares be stored as the call to it."""
 
     @wraps(declare)
-    def recorded(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Made:
+    def recorded(*args: Arguments.args, **options: Arguments.kwargs) -> Made:
         model = declare(*args, **options)
         model._call = declare.__name__, args, options
         return model
@@ -285,7 +304,8 @@ def unlocated(model: Model) -> Model:
     return result
 
 
-def _symbol(name: str, domain: Domain) -> sp.Symbol:
+def symbol_in(name: str, domain: Domain) -> sp.Symbol:
+    """A symbol that SymPy knows to be positive or real."""
     if domain.low >= 0:
         return (
             sp.Symbol(name, nonnegative=True) if domain.discrete else sp.Symbol(name, positive=True)

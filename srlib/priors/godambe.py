@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srlib.engine import moments
+from srlib.engine.assembled import Assembled
 from srlib.engine.linalg import log_determinant
 from srlib.engine.objective import Objective
 
@@ -37,6 +38,8 @@ def in_chunks(objective: Objective, function: Function, theta: np.ndarray) -> np
 def with_rest_at(objective: Objective, anchor: np.ndarray, block: list[int], of: Function) -> Piece:
     """Make ``of`` a function of the user's parameters in ``block``, with the rest at ``anchor``."""
     own = np.isin(np.arange(len(objective.names)), block)
+    if not objective.predictors:
+        return Piece(block, lambda theta: of(np.where(own, theta, anchor)))
     projection = objective.scaling(own)
     rest = anchor - anchor @ projection.T
     return Piece(block, lambda theta: of(theta @ projection.T + rest))
@@ -61,6 +64,8 @@ def reference(objective: Objective, anchor: np.ndarray, names: Sequence[str]) ->
     Two kinds of parameter are left flat. The coefficients of a later predictor are so under the
     likelihood of a scale. And where a support moves, G is infinite over part of a real one's range.
     """
+    if isinstance(objective, Assembled):
+        return _declared(objective, anchor, names)
     flat = (objective.owners > 0) & (objective.owners < len(objective.predictors))
     flat |= objective.loss.may_vanish & ~objective.chart.bounded
     wanted = {j for j in varying(objective) if objective.names[j] in names and not flat[j]}
@@ -68,6 +73,18 @@ def reference(objective: Objective, anchor: np.ndarray, names: Sequence[str]) ->
         with_rest_at(objective, anchor, block, _half_log_godambe(objective, place))
         for place in objective.slices
         if wanted.intersection(block := list(range(len(objective.names)))[place])
+    ]
+
+
+def _declared(objective: Assembled, anchor: np.ndarray, names: Sequence[str]) -> list[Piece]:
+    """G is not known away from the data's own parameters, so the model's default stands in."""
+    block = [j for j, name in enumerate(objective.names) if name in names]
+    apart = [[j] for j in block if objective.chart.bounded[j]]
+    rest = [j for j in block if not objective.chart.bounded[j]]
+    return [
+        with_rest_at(objective, anchor, each, objective.log_prior)
+        for each in (*apart, rest)
+        if each
     ]
 
 

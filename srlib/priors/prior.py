@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, check_choice, check_names, listing
@@ -85,6 +86,11 @@ def read_prior(
         given = check_names("prior", prior, objective.names)
         rest = [name for name in objective.names if name not in given]
         return _independent(objective, given, factors(reference(objective, anchor, rest)))
+    if isinstance(objective, Assembled) and (isinstance(prior, Sequential) or prior in NAMED[1:3]):
+        raise InferenceError(
+            f"That prior needs the Godambe information at every value, which srlib does not have "
+            f"for {objective.family.name}. Use the default prior, or give your own."
+        )
     if isinstance(prior, Sequential):
         supports = prior.supports(objective)
         return Prior(str(prior), factors(prior.pieces(objective, anchor)), supports=supports)

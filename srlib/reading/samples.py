@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from srlib.errors import InferenceError, listing
+from srlib.models.domains import Domain
 from srlib.models.model import Model
+from srlib.models.multivariate import Multivariate
 from srlib.models.sphere import UNIT_SLACK
 from srlib.reading.tables import as_numbers, as_table, by_row, counted_rows, refuse_rows, snapshot
 
@@ -18,13 +20,19 @@ MAX_COUNT = 1e10
 
 
 def check_support(
-    what: str, model: Model, x: np.ndarray, index: pd.Index, known: Mapping[str, np.ndarray]
+    what: str,
+    model: Model,
+    x: np.ndarray,
+    index: pd.Index,
+    known: Mapping[str, np.ndarray],
+    support: Domain | None = None,
 ) -> None:
-    """Refuse observations that the model cannot produce."""
-    support = model.support
+    """Refuse observations that the model cannot produce, or one column with this ``support``."""
+    support = support or model.support
     refuse_rows(~np.isfinite(x), index, f"{what} is not finite in {{rows}}. Correct or drop them.")
     if support.period:
-        unit = "degrees: use VonMises(degrees=True), or np.radians" if support.period < 7 else ""
+        unit = f"degrees: use {'VonMises(degrees=True), or ' * (not model.dim)}np.radians"
+        unit *= support.period < 7
         refuse_rows(
             np.abs(x) > 2 * support.period,
             index,
@@ -115,12 +123,22 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
     x, index = x[rows] if model.dim else x[rows, 0], table.index[rows]
     kept = {what: column.iloc[rows] for what, column in others.items()}
     known = read_known(model, kept)
-    check_support("x", model, x, index, known)
+    if isinstance(model, Multivariate) and not model.support.sphere:
+        _check_columns(model, x, index)
+    else:
+        check_support("x", model, x, index, known)
     if model.support.sphere:
         x /= np.linalg.norm(x, axis=1, keepdims=True)
     return Sample(
         x, known, kept, index, int((~complete).sum()), first, (snapshot(table, data), others)
     )
+
+
+def _check_columns(model: Multivariate, x: np.ndarray, index: pd.Index) -> None:
+    for label, support, column in zip(model.labels, model.supports, x.T, strict=True):
+        check_support(f"Column {label!r} of x", model, column, index, {}, support)
+        if np.ptp(column) == 0:
+            raise InferenceError(f"Column {label!r} of x is {column[0]:g} in every row. Drop it.")
 
 
 def read_known(
@@ -145,5 +163,6 @@ def read_known(
 
 
 def varying(model: Model) -> dict[str, Any]:
-    """Those of a model's known quantities that differ from row to row."""
-    return {name: given for name, given in model.known.items() if not isinstance(given, Real)}
+    """Those of a model's known quantities that differ from row to row, and any coordinates."""
+    known = {name: given for name, given in model.known.items() if not isinstance(given, Real)}
+    return known | getattr(model, "coordinates", {})

@@ -15,6 +15,7 @@ from srlib.engine.design import Design, Factor
 from srlib.errors import InferenceError, listing
 from srlib.models.domains import REAL, Domain
 from srlib.models.model import LINKS, Model
+from srlib.models.multivariate import Multivariate
 from srlib.reading.tables import refuse_rows
 
 _FARTHEST = 2e7  # in distances from a column's median to its nearer quartile
@@ -43,7 +44,7 @@ class Side(NamedTuple):
 
 def driven_by(model: Model, side: Side) -> str:
     """The parameter that a side drives."""
-    if model.dim:
+    if model.dim or isinstance(model, Multivariate):
         raise InferenceError(f"A regression has one response, and {model.name} has several.")
     if model.linear is None:
         raise InferenceError(

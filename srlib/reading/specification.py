@@ -11,18 +11,22 @@ import pandas as pd
 from srlib.engine.objective import Objective
 from srlib.engine.record import Start
 from srlib.errors import InferenceError, check_choice, check_count, check_names, listing
+from srlib.models.dependent import Dependent
 from srlib.models.dispersed import weighted_gamma
+from srlib.models.domains import BINARY
 from srlib.models.integrals import has_log_scale
 from srlib.models.model import Model
+from srlib.models.multivariate import Multivariate
 from srlib.models.responses import Gamma
 from srlib.models.sphere import Directional, frame_at
+from srlib.reading import joint
 from srlib.reading.parameters import as_vector, read_direction, read_values
 from srlib.reading.samples import read_known, varying
 from srlib.reading.sides import Side, domains_of, driven_by, predictor_of
 from srlib.reading.tables import MAX_ROWS, as_numbers, as_table, by_row, read_weights, refuse_rows
 from srlib.scores.base import Score, check_score
-from srlib.scores.bregman import Tsallis
-from srlib.scores.composite import Pairwise
+from srlib.scores.bregman import LogScore, Tsallis
+from srlib.scores.composite import Pairwise, PseudoLikelihood
 from srlib.scores.hyvarinen import Hyvarinen
 
 if TYPE_CHECKING:
@@ -46,6 +50,10 @@ def default_score(model: Model, x: np.ndarray) -> Score:
 
     That is on the log scale if the support has an end, unless one of ``x`` lies on it.
     """
+    if isinstance(model, Multivariate) and not model.elliptical:
+        return PseudoLikelihood() if model.support == BINARY else Hyvarinen()
+    if isinstance(model, Dependent):
+        return Pairwise(Tsallis() if model.structure == "clusters" else LogScore())
     if not model.normalised:
         return Hyvarinen()
     if model.margin:
@@ -68,10 +76,12 @@ def specify(
 ) -> Objective:
     """Set up samples ``x`` (batch, n, ...), in a regression if there are ``sides``.
 
-    ``extras`` may hold an offset and var_weights.
+    ``extras`` may hold an offset, var_weights, and the places of dependent rows.
     """
     score, extras = default_score(model, x) if score is None else check_score(score), extras or {}
-    held: dict[str, Any] = read_values("fixed", fixed, domains_of(model, sides))
+    held: dict[str, Any] = read_values(
+        "fixed", joint.flattened("fixed", fixed, model), domains_of(model, sides)
+    )
     known, offset, spread = read_known(model) if known is None else known, None, None
     if "offset" in extras:
         offset = as_numbers("offset", extras["offset"]).copy()
@@ -88,6 +98,8 @@ def specify(
         # Dividing each row by its relative spread leaves errors that are alike, under any score.
         location, spread = _scalable(model), read_weights(extras["var_weights"]) ** -0.5
         x, sides = x / spread, sides or [Side([location], np.ones((len(spread), 1)))]
+    if isinstance(model, Dependent):
+        sides = sides or [Side(["mu"], np.ones((x.shape[1], 1)))]
     predictors = {
         driven_by(model, side): predictor_of(model, side, held, *(offset, spread) * (j == 0))
         for j, side in enumerate(sides)
@@ -97,6 +109,10 @@ def specify(
     objective = Objective(model, score, x, predictors, held, known=known).scored_by(score)
     if not objective.names:
         raise InferenceError("Every parameter is fixed, so nothing is left to estimate. Free one.")
+    if isinstance(model, Multivariate):
+        return joint.of_vectors(model, score, x, held)
+    if isinstance(model, Dependent):
+        return joint.of_dependent(objective, extras)
     if objective.model.log_jacobian != 0 and (ends := _on_an_end(model, x)).any():
         raise InferenceError(
             f"{ends.sum():,} of the values lie on an end of the support, where they have no "
@@ -125,13 +141,18 @@ def specify_at(
     design: Any,
     n: int = 1,
     regression: Regression | None = None,
+    groups: Any = None,
 ) -> tuple[Objective, np.ndarray]:
     """Set up an objective without data, and return it with ``theta`` in the engine's basis.
 
     Its covariates are those of a ``regression``, or else the columns of any ``design``. A direction
     is turned to the first axis, which changes no frequency property.
     """
-    model, sides, known, extras = check_model(model), [], None, None
+    model, sides, known, extras = joint.sized_by(check_model(model), theta), [], None, None
+    theta, fixed = joint.flattened("theta", theta, model), joint.flattened("fixed", fixed, model)
+    places = {"groups": groups} | getattr(model, "coordinates", {})
+    places = {what: given for what, given in places.items() if given is not None}
+    table = pd.DataFrame(index=range(n))
     if isinstance(model, Directional):
         theta, fixed, _ = turned(model, theta, fixed)
         model = model.charted
@@ -141,10 +162,12 @@ def specify_at(
         table = as_table("design", design)
         by_name = [given for given in model.known.values() if isinstance(given, str)]
         known = read_known(model, {k: by_row(k, v, table) for k, v in varying(model).items()})
-        table = table.drop(columns=[name for name in by_name if name not in theta])
-        X = np.stack([as_numbers(f"Column {name!r} of design", c) for name, c in table.items()], 1)
+        by_name += [given for given in places.values() if isinstance(given, str)]
+        used = table.drop(columns=[name for name in by_name if name not in theta and name in table])
+        X = np.stack([as_numbers(f"Column {name!r} of design", c) for name, c in used.items()], 1)
         refuse_rows(~np.isfinite(X), table.index, "design is not finite in {rows}. Drop them.")
-        sides = [Side([str(name) for name in table.columns], X)]
+        sides = [Side([str(name) for name in used.columns], X)]
+    extras = extras if regression else {k: by_row(k, v, table) for k, v in places.items()}
     n = len(sides[0].X) if sides else n
     shape = (1, n, model.dim) if model.dim else (1, n)
     inside = model.support.from_line(0.0) if has_log_scale(model) else 0.0
@@ -180,6 +203,7 @@ def read_start(objective: Objective, start: Any) -> Start:
     if start is None:
         return None
     if not isinstance(start, str):
+        start = joint.flattened("start", start, objective.family)
         return as_vector(read_values("start", start, objective.domains), objective.names)
     check_choice("start, unless it is a dict or None,", start, ["likelihood"])
     if not objective.model.normalised:

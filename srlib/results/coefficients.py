@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError
 from srlib.inference.intervals import pvalues_beside
@@ -19,7 +20,10 @@ def pvalues_at_zero(fitted: Estimate, table: pd.DataFrame, alpha: float, method:
     tested = {
         name: j
         for j, (name, domain) in enumerate(objective.domains.items())
-        if name in table.index and domain.low < 0 < domain.high and not domain.period
+        if name in table.index
+        and not objective.positive[j]
+        and domain.high > 0
+        and not domain.period
     }
     pvalues = pd.Series(np.nan, table.index)
     if tested:
@@ -31,6 +35,9 @@ def pvalues_at_zero(fitted: Estimate, table: pd.DataFrame, alpha: float, method:
 def moved_inside(fitted: Estimate, table: pd.DataFrame) -> list[str]:
     """Restore the lost degrees of freedom of any estimate outside its interval, and say so."""
     outside, notes = ~table["estimate"].between(table["lower"], table["upper"]), []
+    if isinstance(fitted.objective, Assembled) and outside.any():
+        table["estimate"] = fitted.restored[0]
+        return ["The table shows the estimates less their bias; params holds the score's minimum."]
     for name, value in zip(fitted.objective.names, fitted.restored[0], strict=True):
         if outside.get(name, False) and value != table.loc[name, "estimate"]:
             notes.append(

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from srlib.engine.dispersion import mean_ratio
+from srlib.engine.joint.paired import Paired
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.engine.weights import row_weights
 from srlib.errors import Seed, check_number, check_rng, listing
@@ -21,6 +23,7 @@ from srlib.models.model import Model
 from srlib.reading.expressions import read_functions
 from srlib.reading.samples import Sample
 from srlib.results.coefficients import exponentiate, moved_inside, pvalues_at_zero
+from srlib.results.graphs import labelled_array, shortened
 from srlib.results.monitoring import Monitor, monitor
 from srlib.results.posterior import Posterior, sampled
 from srlib.results.prediction import Predictor
@@ -125,6 +128,18 @@ class Fit:
         """
         estimates = self._fitted.reported if self.formula else self._fitted.named
         return pd.Series(estimates[0], self._names, copy=True)
+
+    def array(self, name: str) -> pd.Series | pd.DataFrame:
+        """An array parameter, labelled by the data's columns, with any fixed entries in place.
+
+        Examples
+        --------
+        >>> import srlib as sr
+        >>> fit = sr.fit(sr.MultivariateNormal(), sr.datasets.marks(), score=sr.LogScore())
+        >>> fit.array("mean").round().to_dict()
+        {'MECH': 39.0, 'VECT': 51.0, 'ALG': 51.0, 'ANL': 47.0, 'STAT': 42.0}
+        """
+        return labelled_array(self._fitted, name)
 
     @property
     def bse(self) -> pd.Series:
@@ -362,7 +377,8 @@ class Fit:
             table["rival"] = self.rivals.iloc[0]
         if exp:
             notes.insert(1, exponentiate(fitted, table, self.formula))
-        return Summary(self._title(), table, tuple(notes))
+        summary, objective = Summary(self._title(), table, tuple(notes)), fitted.objective
+        return shortened(summary, objective, alpha) if isinstance(objective, Vectors) else summary
 
     def anova(self, *, method: str = "auto") -> Table:
         """Test each term of the formula, after all the terms that do not contain it (type II).
@@ -534,6 +550,10 @@ class Fit:
         stands for, the same at every call, and a vector's says how unlikely it is. ``influence`` is
         how far the row moves the estimate, in standard errors.
 
+        `MultivariateNormal` adds each row's Mahalanobis ``distance``. Other models of many
+        variables have no residual, and in all of them ``influence`` is the largest move of any one
+        estimate.
+
         Examples
         --------
         >>> import srlib as sr
@@ -546,6 +566,10 @@ class Fit:
     def plot(self) -> Figure:
         """Draw the `diagnostics`, and label the ten most outlying rows where there is room.
 
+        A model of many variables shows its graph instead: two columns are joined if their 95%
+        interval excludes zero, and faintly if they do not survive a false discovery rate of 5%.
+        `MultivariateNormal` shows the rows' distances, and dependent rows their correlation.
+
         Examples
         --------
         >>> import srlib as sr
@@ -554,8 +578,13 @@ class Fit:
         4
         """
         from srlib.results.fit_plots import plot_rows
+        from srlib.results.joint_plots import plot_dependence, plot_vectors
 
-        rows = self.diagnostics()
+        fitted, rows, sample = self._fitted, self.diagnostics(), self._sample
+        if isinstance(fitted.objective, Vectors):
+            return plot_vectors(fitted, sample.x[sample.first], rows, self.summary().table)
+        if isinstance(fitted.objective, Paired):
+            return plot_dependence(fitted, rows)
         return plot_rows(rows, outlying(rows))
 
     def plot_effect(self, name: str, by: str | None = None, *, alpha: float = 0.05) -> Figure:

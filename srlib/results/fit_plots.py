@@ -33,28 +33,35 @@ def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
         views.append((rows["leverage"], residual, "leverage", "quantile residual"))
     else:
         views.append((rows["influence"], residual, "influence", "quantile residual"))
-    worst = np.argsort(-np.abs(residual), kind="stable")
-    # Every extreme row is drawn; in a long table the rest are thinned evenly.
-    drawn = np.union1d(worst[:_POINTS], np.arange(0, n, max(n // _POINTS, 1)))
-    labelled = worst[outlying[worst]][:_LABELS]
     figure, axes = plt.subplots(2, 2, figsize=(7, 5.6), layout="constrained", FigureClass=ShownOnce)
     for ax, (x, y, xlabel, ylabel) in zip(axes.flat, views, strict=True):
-        x, y = np.asarray(x), np.asarray(y)
-        for flagged, style in _STYLES.items():
-            chosen = drawn[outlying[drawn] == flagged]
-            ax.scatter(x[chosen], y[chosen], 16 if n < 500 else 4, linewidths=0, **style)
+        labelled = scatter_rows(ax, np.asarray(x), np.asarray(y), np.abs(residual), outlying)
         ax.set(xlabel=xlabel, ylabel=ylabel)
-        ax.margins(0.12)
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=xlabel == "position"))
         if ylabel == "weight":
             ax.set_ylim(-0.1, 1.1)
         else:
             _scale_residuals(ax, residual)
-    axes[0, 1].plot(np.sort(normal[drawn]), np.sort(normal[drawn]), color="0.5", linewidth=0.8)
+    line = np.quantile(normal, np.linspace(0, 1, 200))
+    axes[0, 1].plot(line, line, color="0.5", linewidth=0.8)
     figure.draw_without_rendering()
     for ax, (x, y, _, _) in zip(axes.flat, views, strict=True):
-        _label(ax, np.c_[x, y][labelled], rows.index[labelled])
+        label_points(ax, np.c_[x, y][labelled], rows.index[labelled])
     return figure
+
+
+def scatter_rows(
+    ax: Axes, x: np.ndarray, y: np.ndarray, size: np.ndarray, outlying: np.ndarray
+) -> np.ndarray:
+    """Draw the rows, and return the ``outlying`` ones of largest ``size``, which deserve labels."""
+    n, worst = len(x), np.argsort(-size, kind="stable")
+    # Every extreme row is drawn; in a long table the rest are thinned evenly.
+    drawn = np.union1d(worst[:_POINTS], np.arange(0, n, max(n // _POINTS, 1)))
+    for flagged, style in _STYLES.items():
+        chosen = drawn[outlying[drawn] == flagged]
+        ax.scatter(x[chosen], y[chosen], 16 if n < 500 else 4, linewidths=0, **style)
+    ax.margins(0.12)
+    return worst[outlying[worst]][:_LABELS]
 
 
 def _scale_residuals(ax: Axes, residual: np.ndarray) -> None:
@@ -66,7 +73,7 @@ def _scale_residuals(ax: Axes, residual: np.ndarray) -> None:
         ax.autoscale_view()
 
 
-def _label(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
+def label_points(ax: Axes, points: np.ndarray, labels: pd.Index) -> None:
     """Write each label beside its point, on the first side that is free, or else not at all."""
     taken: list[Any] = []
     for point, label in zip(points, labels, strict=True):

@@ -14,11 +14,13 @@ from srlib.bayes.diagnostics import tail_size
 from srlib.bayes.preparation import prepare
 from srlib.bayes.target import Target
 from srlib.derivatives import compile_derivatives
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
 from srlib.reading.expressions import read_functions
 from srlib.reading.parameters import read_arrays, stacked
+from srlib.results.graphs import shortened
 from srlib.results.prediction import Predictor
 from srlib.results.remarks import competes
 from srlib.results.replicates import MAX_VALUES, add_responses, checked, replicates
@@ -78,7 +80,8 @@ class Posterior(Summarised):
 
     @property
     def _domains(self) -> list[Domain]:
-        return [self._fitted.objective.domains.get(name, REAL) for name in self._names]
+        domains = self._fitted.objective.domains
+        return [domains.get(name, REAL) for name in self._names]
 
     @property
     def chain(self) -> np.ndarray:
@@ -223,7 +226,8 @@ class Posterior(Summarised):
                 "measured along the circle. An interval runs from lower up to upper, and may pass "
                 "a half turn."
             )
-        return Summary(title_of(target), table, tuple(notes))
+        summary, objective = Summary(title_of(target), table, tuple(notes)), self._fitted.objective
+        return shortened(summary, objective, alpha) if isinstance(objective, Vectors) else summary
 
     def predict(
         self,
@@ -363,7 +367,6 @@ class Posterior(Summarised):
             ) from None
         from emcee.backends import Backend
 
-        # Versions 0 and 1 of ArviZ read a dict differently, but emcee's record in the same way.
         record, chain = Backend(), self.chain
         record.reset(*chain.shape[1:])
         record.chain, record.iteration = chain, len(chain)
@@ -414,6 +417,7 @@ def sampled(fitted: Estimate, options: dict[str, Any]) -> tuple[Target, Chain]:
     """Calibrate, choose the region and run emcee, with the ``options`` of `Fit.posterior`."""
     from tqdm import tqdm
 
+    from srlib.bayes.hamiltonian import run_split
     from srlib.bayes.sampler import run
 
     options, k = dict(options), len(fitted.objective.names)
@@ -424,5 +428,6 @@ def sampled(fitted: Estimate, options: dict[str, Any]) -> tuple[Target, Chain]:
             bar.total = getattr(bar, "n", 0) + evaluations
 
         target, pilot = prepare(fitted, **options, progress=bar.update)
-        chain = run(target, pilot, ess, options["rng"], expect)
+        rng = options["rng"]
+        chain = run(target, pilot, ess, rng, expect) if pilot else run_split(target, ess, rng)
     return replace(target, progress=int), chain

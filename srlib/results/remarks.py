@@ -7,7 +7,10 @@ import pandas as pd
 from scipy.special import chdtrc, ndtri
 
 from srlib.engine import residuals
+from srlib.engine.assembled import Assembled
 from srlib.engine.dispersion import mean_ratio
+from srlib.engine.joint.paired import Paired
+from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.engine.rivals import REAL_SHARE
 from srlib.engine.spreads import are_plain
@@ -22,17 +25,22 @@ LOW_WEIGHT = 0.25
 def diagnose(fitted: Estimate, labels: pd.Index) -> pd.DataFrame:
     """The table of `Fit.diagnostics`."""
     objective, theta = fitted.objective, fitted.theta
-    if objective.model.dim:
-        residual = residuals.of_vectors(objective, theta)
-    else:
-        residual = residuals.randomised(objective, objective.from_named(fitted.reported))
+    columns = {}
+    if isinstance(objective, Vectors) and objective.family.elliptical:
+        squares = 2 * objective.falls(theta)[0]
+        residual = residuals.chi_square_score(squares, objective.x.shape[2])
+        columns["distance"] = np.sqrt(squares)
+        columns["residual"] = np.where(residual == np.inf, np.sqrt(squares), residual)
+    elif not objective.model.dim:
+        columns["residual"] = residuals.randomised(objective, objective.from_named(fitted.reported))
+    elif not isinstance(objective, Vectors):
+        columns["residual"] = residuals.of_vectors(objective, theta)
     pulls = objective.row_gradients(theta)[0] @ fitted.joint.A[0]
-    influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.joint.G[0], pulls)))
-    columns = {
-        "residual": residual,
-        "weight": row_weights(objective, theta),
-        "influence": influence,
-    }
+    if isinstance(objective, Vectors):  # with many parameters, every row is far out in some mixture
+        influence = np.abs(pulls / fitted.errors).max(axis=1)
+    else:
+        influence = np.sqrt(np.abs(np.einsum("ij,ij->i", pulls @ fitted.joint.G[0], pulls)))
+    columns |= {"weight": row_weights(objective, theta), "influence": influence}
     if main := objective.main:
         spread = 1.0 if main.spread is None else main.spread
         columns["predictor"] = objective.predictor(theta)[0] * spread
@@ -42,7 +50,8 @@ def diagnose(fitted: Estimate, labels: pd.Index) -> pd.DataFrame:
 
 def outlying(rows: pd.DataFrame) -> np.ndarray:
     """Which rows were set aside, lie further out than so many rows should, or pull hard."""
-    far = rows["residual"].abs() > max(2.5, -ndtri(0.1 / len(rows)))
+    far = np.abs(rows.get("residual", 0)) > max(2.5, -ndtri(0.1 / len(rows)))
+    far &= rows.get("residual", 0) > 0 if "distance" in rows else True
     return (far | (rows["weight"] < LOW_WEIGHT) | (rows["influence"] > 1)).to_numpy()
 
 
@@ -54,7 +63,7 @@ def source(fitted: Estimate, alpha: float) -> str:
             "hold. Use posterior() for intervals."
         )
     text = f"{100 * (1 - alpha):g}% intervals, from the {fitted.information} information"
-    if fitted.groups is not None:
+    if fitted.groups is not None and fitted.information != "serial":
         text += f" for {fitted.groups.max() + 1:,} groups"
     if np.isfinite(fitted.df[0]).all():
         ends = dict.fromkeys(f"{df:,.0f}" for df in (fitted.df[0].min(), fitted.df[0].max()))
@@ -68,28 +77,54 @@ def remarks(fitted: Estimate, sample: Sample) -> list[str]:
         pd.Series(row_weights(fitted.objective, fitted.theta), sample.labels),
         sample.dropped,
     )
-    discounts = any(term.log_weight != 0 for term in fitted.objective.loss.terms)
     notes = [
         f"Rows left out because of missing values: {dropped:,}." if dropped else None,
         _binary(fitted, sample),
-        _low_weights(weights.iloc[sample.first]) if discounts else None,
+        _low_weights(weights.iloc[sample.first]) if fitted.objective.loss.discounts else None,
         _gamma(fitted),
         _covariate_weights(fitted),
         _dispersion(fitted),
         _spreads(fitted, weights.index),
         _rival(fitted),
         _lone_rows(fitted, weights),
+        _centres(fitted),
+        _variance_components(fitted),
     ]
-    if not fitted.at_boundary:
+    # These checks take the rows to be independent.
+    dependent = isinstance(fitted.objective, Paired) or fitted.information == "serial"
+    if not (fitted.at_boundary or dependent):
         in_order = not {"groups", "freq_weights"} & sample.extras.keys()
         notes += residual_notes(fitted, serial=in_order)
     return [note for note in notes if note]
 
 
+def _centres(fitted: Estimate) -> str | None:
+    if not isinstance(fitted.objective, Assembled) or fitted.at_boundary:
+        return None
+    if (largest := np.abs((fitted.restored - fitted.named) / fitted.errors).max()) < 0.05:
+        return None
+    method = "simulation" if isinstance(fitted.objective, Paired) else "the jackknife"
+    return f"The intervals allow for a bias of up to {largest:.2f} standard errors, by {method}."
+
+
+def _variance_components(fitted: Estimate) -> str | None:
+    objective = fitted.objective
+    if not (isinstance(objective, Paired) and objective.replicated):
+        return None
+    sigma, rho = (objective.values(fitted.theta)[name].item() for name in ("sigma", "rho"))
+    if rho < 0:
+        return "Rho is negative: the groups' means vary less than independent rows' would."
+    return (
+        f"Sigma and rho make the standard deviation {sigma * np.sqrt(rho):.3g} between groups and "
+        f"{sigma * np.sqrt(1 - rho):.3g} within them."
+    )
+
+
 def _binary(fitted: Estimate, sample: Sample) -> str | None:
     if fitted.model.support.discrete or not ((sample.x == 0) | (sample.x == 1)).all():
         return None
-    return "Every response is 0 or 1, yet the model is continuous. Binomial() is the one for that."
+    cure = "Ising()" if fitted.model.dim else "Binomial()"
+    return f"Every response is 0 or 1, yet the model is continuous. {cure} is the one for that."
 
 
 def _low_weights(weights: pd.Series) -> str:

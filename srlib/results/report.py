@@ -16,6 +16,8 @@ import pandas as pd
 class Summary:
     """A ``title``, a ``table`` with one row for each parameter, and ``notes`` in sentences.
 
+    If the table is very long, only the rows that are ``shown`` are printed.
+
     Examples
     --------
     >>> import srlib as sr
@@ -27,13 +29,14 @@ class Summary:
     title: str
     table: pd.DataFrame
     notes: tuple[str, ...] = ()
+    shown: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         notes = [textwrap.fill(note, 88) for note in self.notes]
-        return "\n".join([self.title, "", self._text().to_string(), "", *notes]).rstrip()
+        return "\n".join([self.title, "", self._text(self.shown).to_string(), "", *notes]).rstrip()
 
     def _repr_html_(self) -> str:
-        table, notes = self._text().to_html(border=0), _paragraphs(self.notes)
+        table, notes = self._text(self.shown).to_html(border=0), _paragraphs(self.notes)
         return as_text(f"<p><strong>{escape(self.title)}</strong></p>{table}{notes}")
 
     def as_latex(self) -> str:
@@ -53,10 +56,10 @@ class Summary:
         begin = rf"\begin{{tabular}}{{l{'r' * len(text.columns)}}}"
         return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
 
-    def _text(self) -> pd.DataFrame:
+    def _text(self, shown: Sequence[str] = ()) -> pd.DataFrame:
         """Show each row to the digits that its own uncertainty supports."""
-        rows = [_format_row(row) for _, row in self.table.iterrows()]
-        text = pd.DataFrame(rows, list(self.table.index))
+        table = self.table.loc[list(shown)] if shown else self.table
+        text = pd.DataFrame([_format_row(row) for _, row in table.iterrows()], list(table.index))
         return text.loc[:, (text != "").any()]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import sympy as sp
 
@@ -16,7 +16,7 @@ from srlib.scores.terms import Term, term_of
 
 MAX_GAMMA = 10.0
 
-Integrator: TypeAlias = Callable[[sp.Expr], sp.Expr]
+type Integrator = Callable[[sp.Expr], sp.Expr]
 
 
 class Score:
@@ -144,6 +144,14 @@ def check_score(score: Any) -> Score:
             "@dataclass(frozen=True)."
         )
     return score
+
+
+def unscaled(score: Score) -> tuple[float, Score]:
+    """A score as a multiplier, and the rule that it multiplies."""
+    if not isinstance(score, Scaled):
+        return 1.0, score
+    factor, rule = unscaled(score.base)
+    return factor * score.factor, rule
 
 
 class Wrapper(Score):

@@ -160,7 +160,7 @@ def _read_psi(given: Any) -> sp.Expr:
     try:
         psi = sp.sympify(given(_DENSITY) if callable(given) else given, strict=True)
         (symbol,) = psi.free_symbols
-    except (TypeError, ValueError, AttributeError):
+    except TypeError, ValueError, AttributeError:
         raise InferenceError(
             "psi must be a SymPy function of the density alone, as in lambda p: p * sympy.log(p). "
             "Use sympy.log and sympy.exp, not those of NumPy or math."

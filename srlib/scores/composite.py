@@ -11,7 +11,7 @@ from typing import Any
 
 import sympy as sp
 
-from srlib.errors import InferenceError
+from srlib.errors import InferenceError, check_number
 from srlib.models.model import Model
 from srlib.scores.base import Score, Wrapper, check_score
 from srlib.scores.bregman import LogScore
@@ -122,9 +122,12 @@ class Composite(_OverBlocks):
         return self.blocks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pairwise(_OverBlocks):
-    """The sum of ``base`` over every pair of columns.
+    """The sum of ``base`` over every pair of columns, or of rows that the model correlates.
+
+    ``within`` keeps the pairs that are at most so far apart: in the units of a `GaussianField`'s
+    coordinates, in the steps of an `AR1` (by default 1), or in positions along a row.
 
     Examples
     --------
@@ -136,6 +139,44 @@ class Pairwise(_OverBlocks):
     """
 
     base: Score = field(default_factory=LogScore)
+    within: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.within is not None:
+            object.__setattr__(self, "within", check_number("within", self.within, 0))
+
+    def __repr__(self) -> str:
+        near = "" if self.within is None else f", within={self.within:.5g}"
+        return f"Pairwise(base={self.base!r}{near})"
 
     def _blocks(self, model: Model) -> Sequence[Block]:
-        return [Block(pair) for pair in combinations(range(max(model.dim or 2, 2)), 2)]
+        pairs = combinations(range(max(model.dim or 2, 2)), 2)
+        if not (blocks := [Block((a, b)) for a, b in pairs if b - a <= (self.within or b)]):
+            raise InferenceError("Neighbouring columns are 1 apart. Give within=1 or more.")
+        return blocks
+
+
+@dataclass(frozen=True)
+class PseudoLikelihood(_OverBlocks):
+    """The sum of ``base`` over the columns, each given all the others.
+
+    The normalising constant cancels from every such conditional. With the log score this is the
+    pseudo-likelihood of Besag (1975). On binary columns, ``base=Brier()`` is the ratio matching of
+    Hyvärinen (2007), and ``base=Tsallis()`` is robust, with gamma = 1.2245. The columns must be
+    binary unless the model has margins.
+
+    Examples
+    --------
+    >>> import srlib as sr
+    >>> pairs = [[0, 0]] * 4 + [[0, 1]] * 2 + [[1, 0]] * 1 + [[1, 1]] * 3
+    >>> fit = sr.fit(sr.Ising(), pairs, score=sr.PseudoLikelihood(base=sr.Brier()))
+    >>> round(float(fit.params["coupling[0,1]"]), 4)  # log 6
+    1.7918
+    """
+
+    base: Score = field(default_factory=LogScore)
+
+    def _blocks(self, model: Model) -> Sequence[Block]:
+        columns = range(max(model.dim or 2, 2))
+        return [Block([j], given=[k for k in columns if k != j]) for j in columns]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sympy as sp
 
 from srlib.errors import InferenceError
+from srlib.models.domains import BINARY, Domain
 from srlib.models.model import Model
 from srlib.models.rewriting import log_ratio
 from srlib.models.special import LogExpit
@@ -29,6 +31,9 @@ class Hyvarinen(Score):
     one of two neighbours, so it is proper, and local in the sense of Dawid, Lauritzen and Parry
     (2012).
 
+    For a vector the columns' scores are added, and a binary column has the log score of its value
+    given the rest.
+
     Examples
     --------
     >>> import srlib as sr
@@ -47,38 +52,57 @@ class Hyvarinen(Score):
         support, log_density = model.support, conditional(model, given)
         if support.discrete and self.weight is None:
             raise InferenceError("Counts have no derivative to weight. Use Hyvarinen() as it is.")
-        if support.discrete or support.sphere:
-            loss_of = _local_count_loss if support.discrete else _sphere_loss
-            return Term(model, log_density, loss_of(log_density, *model.x))
-        ends = [sp.Rational(end) for end in (support.low, support.high) if math.isfinite(end)]
-        loss = sp.S.Zero
-        for x in model.x[: len(model.x) - given]:
-            weight = sp.Mul(*((x - end) ** 2 for end in ends)) if self.weight else sp.S.One
-            slope = log_density.diff(x)
-            loss += weight * slope.diff(x) + weight.diff(x) * slope + weight * slope**2 / 2
-        if support.period not in (None, 2 * math.pi):  # derivatives are always per radian
-            loss *= (sp.Rational(support.period) / (2 * sp.pi)) ** 2
+        if support.sphere:
+            gradient = [log_density.diff(x) for x in model.x]
+            loss = sphere_loss(model.x, gradient, sphere_bend(log_density, model.x))
+        elif support == BINARY:
+            raise InferenceError("Two values have no local score but the log score. Use that.")
+        elif support.discrete:
+            loss = count_loss(model.x[0], *count_steps(log_density, *model.x))
+        else:
+            slopes = {x: log_density.diff(x) for x in model.x[: len(model.x) - given]}
+            loss = sp.Add(*(self.on_a_line(support, x, s, s.diff(x)) for x, s in slopes.items()))
         return Term(model, log_density, loss)
 
+    def on_a_line(self, support: Domain, x: sp.Symbol, slope: sp.Expr, bend: sp.Expr) -> sp.Expr:
+        """One column's part of the loss, from the log density's first two derivatives in it.
 
-def _local_count_loss(log_density: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """Each pair of neighbours is weighted by its larger count, which suits a Poisson's variance."""
+        Examples
+        --------
+        >>> import srlib as sr, sympy as sp
+        >>> sr.Hyvarinen().on_a_line(sr.Exponential().support, *sp.symbols("x u v"))
+        u**2*x**2/2 + 2*u*x + v*x**2
+        """
+        ends = [sp.Rational(end) for end in (support.low, support.high) if math.isfinite(end)]
+        weight = sp.Mul(*((x - end) ** 2 for end in ends)) if self.weight else sp.S.One
+        loss = weight * bend + weight.diff(x) * slope + weight * slope**2 / 2
+        if support.period not in (None, 2 * math.pi):  # derivatives are always per radian
+            loss *= (sp.Rational(support.period) / (2 * sp.pi)) ** 2
+        return loss
+
+
+def count_steps(log_density: sp.Expr, x: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
+    """The rise in log density from ``x`` to the next count, and to ``x`` from the one before."""
     step = log_ratio(log_density, x)
+    return step, step.xreplace({x: sp.Max(x - 1, 0)})
+
+
+def count_loss(x: sp.Symbol, ahead: sp.Expr, behind: sp.Expr) -> sp.Expr:
+    """Each pair of neighbours is weighted by its larger count, which suits a Poisson's variance."""
     # The second term vanishes at zero, which has no lower neighbour.
-    return -(x + 1) * LogExpit(-step) - x * LogExpit(step.xreplace({x: sp.Max(x - 1, 0)}))
+    return -(x + 1) * LogExpit(-ahead) - x * LogExpit(behind)
 
 
-def _sphere_loss(log_density: sp.Expr, *x: sp.Symbol) -> sp.Expr:
-    """The Laplacian and half the squared gradient, each less its part along the radius."""
-    slope = [log_density.diff(a) for a in x]
-    radial = sp.Add(*(a * part for a, part in zip(x, slope, strict=True)))
-    laplacian = sp.Add(
-        *(
-            (int(a == b) - a * b) * part.diff(b)
-            for a, part in zip(x, slope, strict=True)
-            for b in x
-            if part.has(b)
-        )
+def sphere_bend(log_density: sp.Expr, x: Sequence[sp.Symbol]) -> sp.Expr:
+    """The Laplacian, less its part along the radius."""
+    slopes = {a: log_density.diff(a) for a in x}
+    return sp.Add(
+        *((int(a == b) - a * b) * s.diff(b) for a, s in slopes.items() for b in x if s.has(b))
     )
-    square = sp.Add(*(part**2 for part in slope)) - radial**2
-    return laplacian - (len(x) - 1) * radial + square / 2
+
+
+def sphere_loss(x: Sequence[sp.Symbol], slopes: Sequence[sp.Expr], bend: sp.Expr) -> sp.Expr:
+    """The sphere's own Laplacian, and half the squared gradient along its surface."""
+    radial = sp.Add(*(a * slope for a, slope in zip(x, slopes, strict=True)))
+    square = sp.Add(*(slope**2 for slope in slopes)) - radial**2
+    return bend - (len(x) - 1) * radial + square / 2

@@ -9,21 +9,23 @@ from typing import Any
 
 import sympy as sp
 
+from srlib.models.dependent import Dependent
 from srlib.models.domains import Domain
 from srlib.models.model import Model
+from srlib.models.multivariate import Multivariate
 from srlib.models.sphere import Directional
 from srlib.priors.sequential import Sequential
 from srlib.scores.base import Scaled
 from srlib.scores.bregman import Bregman, LogScore, PseudoSpherical, Tsallis
-from srlib.scores.composite import Block, Composite, Pairwise
+from srlib.scores.composite import Block, Composite, Pairwise, PseudoLikelihood
 from srlib.scores.crps import CRPS
 from srlib.scores.hyvarinen import Hyvarinen
 from srlib.scores.terms import GAMMA
 from srlib.storage.values import Unreadable, as_code
 
 _BY_FIELDS = (
-    Block, Bregman, Composite, CRPS, Hyvarinen, LogScore, Pairwise, PseudoSpherical, Sequential,
-    Tsallis,
+    Block, Bregman, Composite, CRPS, Hyvarinen, LogScore, Pairwise, PseudoLikelihood,
+    PseudoSpherical, Sequential, Tsallis,
 )  # fmt: skip
 _AS_GIVEN = ("params", "support", "normalised", "linear", "known", "dim", "name")
 _FUNCTIONS = ("sample", "start", "quadrature", "margin")
@@ -77,10 +79,41 @@ def _read_model(record: dict[str, Any]) -> Model:
     return Model(hook(record["log_density"]), **options)
 
 
-CLASSES = (*_BY_FIELDS, Scaled, Model, Directional)
+def _multivariate(model: Multivariate) -> tuple[str, Any]:
+    """A family with its columns. Once it has those, a user's own is stored by its formula."""
+    family = model.unsized
+    record: dict[str, Any] = {
+        "columns": model.labels,
+        "family": family if model.labels and family._call else None,
+    }
+    if family._call:
+        return ("multivariate", record) if model.labels else _model(family)
+    options = {name: getattr(family, name) for name in ("normalised", "name", "sample", "start")}
+    formula = model.log_density if model.labels else None
+    record |= {"options": options | family.declaration, "formula": formula}
+    return "multivariate", record | {"function": family.function}
+
+
+def _read_multivariate(record: dict[str, Any]) -> Multivariate:
+    if not (family := record["family"]):
+        readable = not isinstance(function := record["function"], Unreadable)
+        family = Multivariate(function, **record["options"] | ({} if readable else {"dim": None}))
+    if not record["columns"]:
+        return family
+    model = family.for_columns(record["columns"])
+    if (formula := record.get("formula")) is not None:
+        own = {symbol.name: symbol for symbol in (*model.x, *model.symbols.values())}
+        vars(model)["log_density"] = formula.xreplace(
+            {s: own[s.name] for s in formula.free_symbols}
+        )
+    return model
+
+
+CLASSES = (*_BY_FIELDS, Scaled, Model, Directional, Multivariate, Dependent)
 WRITERS: dict[Any, Callable] = {
     _BY_FIELDS: _by_fields,
     Scaled: lambda score: ("multiple", {"score": score.base, "factor": score.factor}),
+    Multivariate: _multivariate,
     Model: _model,
     Domain: lambda domain: ("domain", vars(domain)),
 }
@@ -88,5 +121,6 @@ READERS: dict[str, Callable] = {
     "call": _called,
     "multiple": lambda record: record["factor"] * record["score"],
     "model": _read_model,
+    "multivariate": _read_multivariate,
     "domain": lambda record: Domain(**record),
 }

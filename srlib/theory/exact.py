@@ -228,6 +228,7 @@ def exact_posterior(
     target, pilot = prepare(
         fitted, check_rng(rng), prior, calibration, "principal", coordinates, bounds
     )
+    assert pilot
     # The pilot's quantiles show the quadrature where the mass is, however narrow its modes.
     seen = np.quantile(
         target.locate(pilot.v)[:, 0], np.linspace(0.001, 0.999, 41), weights=pilot.weights,

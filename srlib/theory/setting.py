@@ -11,6 +11,8 @@ from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.engine.regularity import check_defined
 from srlib.errors import InferenceError
+from srlib.models.dependent import Dependent
+from srlib.models.multivariate import Multivariate
 from srlib.reading.specification import specify_at
 from srlib.results.fit import Fit
 from srlib.scores.base import check_score
@@ -23,6 +25,7 @@ def fitted_of(fit: Any) -> Estimate:
             f"fit must be the result of fit() or regress(), not this {type(fit).__name__}."
         )
     fitted = fit._fitted
+    _require_expectations(fitted.model)
     if tuple(fit.params.index) != fitted.objective.names:
         raise InferenceError(
             "The components of a unit vector have no joint density. Hold the direction with "
@@ -35,10 +38,19 @@ def at_theta(
     model: Any, score: Any, theta: Any, fixed: Any, design: Any, n: int = 1
 ) -> tuple[Objective, np.ndarray]:
     """An objective without data, with its gamma set at ``theta``; and ``theta`` in its basis."""
+    _require_expectations(model)
     objective, point = specify_at(model, check_score(score), theta, fixed, design, n)
     objective = efficiency.tuned(objective, point)
     check_defined(objective, point)
     return objective, point
+
+
+def _require_expectations(model: Any) -> None:
+    if isinstance(model, Multivariate | Dependent):
+        raise InferenceError(
+            f"This needs expectations under the model, which srlib does not take for {model.name}. "
+            "Fit it to data and use cov_params(), or simulate with coverage()."
+        )
 
 
 def check_determined(objective: Objective, sandwich: moments.Sandwich) -> None:

@@ -1,0 +1,1 @@
+"""Objectives for rows of many variables, and for rows that depend on each other."""

@@ -95,7 +95,7 @@ class Target:
         """What the prior is, and how it was made proper, in sentences."""
         objective, notes = self.calibration.objective, [*self.prior.notes]
         if isinstance(objective, Assembled) and self.prior.name.endswith("reference"):
-            notes.insert(0, f"For this model the reference prior is {objective.prior_in_words}.")
+            notes.insert(0, f"This model's default prior is {objective.prior_in_words}.")
         return (*notes, *([self.taper.note] if self.taper else []))
 
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:

@@ -8,6 +8,7 @@ from the run that made the page.
 import ast
 import base64
 import mimetypes
+import re
 
 import nbformat
 from bs4 import BeautifulSoup
@@ -131,7 +132,7 @@ def without_glue(source):
 
 def as_opened(output):
     """Replace an output that has a script, which Jupyter garbles until the notebook is trusted."""
-    if "<script" in output.get("data", {}).get("text/html", ""):
+    if re.search(r"<script|\soninput=", output.get("data", {}).get("text/html", "")):
         return new_output("display_data", {"text/plain": CONTROL})
     return output
 

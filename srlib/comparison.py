@@ -17,6 +17,7 @@ from srlib.results.fit import Fit
 from srlib.results.report import Table, noted
 from srlib.scores.base import Score
 from srlib.scores.bregman import LogScore, Tsallis
+from srlib.scores.hyvarinen import Hyvarinen
 
 MAX_PREQUENTIAL_ROWS = 10_000
 
@@ -142,6 +143,11 @@ def _common_scores(fits: Mapping[Any, Fit]) -> list[Score]:
     supports = {fit.model.support for fit in fits.values()}
     if all(isinstance(kind, Tsallis) for kind in kinds) and len(kinds) + len(supports) > 2:
         kinds = {Tsallis(2.0)}  # the models have no log scale in common
+    if any(isinstance(kind, Hyvarinen) for kind in kinds) and len(supports) > 1:
+        raise InferenceError(
+            "The Hyvarinen score takes its form from the support, so it is not the same score for "
+            "these models. Compare models with one support."
+        )
     if len(kinds) > 1:
         raise InferenceError(
             f"The fits have scores of different kinds: {listing(dict.fromkeys(map(str, scores)))}. "

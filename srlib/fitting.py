@@ -254,6 +254,8 @@ def _estimate(
         raise InferenceError(
             f"There are {len(objective.names)} parameters but only {objective.n} usable "
             f"row{'s' * (objective.n > 1)}. Add rows, drop terms or hold a parameter with fixed=."
+            + " If the table has a column for each observation, transpose it."
+            * bool(model.dim)
         )
     codes = pd.factorize(sample.extras["groups"])[0] if "groups" in sample.extras else None
     if "time" in sample.extras and not isinstance(model, Dependent):

@@ -222,14 +222,10 @@ class Assembled(Objective):
     @np.errstate(all="ignore")
     def row_gradients(self, theta: np.ndarray) -> np.ndarray:
         """See `Objective.row_gradients`."""
-        return self.by_row(theta, 1, lambda _, piece, a: piece.loss[a,])
-
-    def by_row(self, theta: np.ndarray, order: int, weight: Callable) -> np.ndarray:
-        """Each row's sum (batch, n, k) of the local slopes, times ``weight(batch, piece, a)``."""
         sums = np.zeros((len(theta), self.width, self.n))
-        for batch, piece in self.each_piece(theta, order):
+        for batch, piece in self.each_piece(theta, 1):
             for a, local in enumerate(piece.variables):
-                if np.any(weights := np.atleast_2d(weight(batch, piece, a))):
+                if np.any(weights := np.atleast_2d(piece.loss[a,])):
                     at = local.positions if piece.shares is None else local.positions[:, None]
                     sums[batch, at, piece.rows] += piece.by_row(weights[:, None] * local.slopes)
         return (sums[:, self.free] if self.fixed else sums).mT

@@ -14,6 +14,8 @@ from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import MODELLED
 from srlib.errors import InferenceError, listing, rows_named
+from srlib.scores.base import unscaled
+from srlib.scores.hyvarinen import Hyvarinen
 
 _LIMITS = {"NegativeBinomial": ("size", "Poisson()"), "BetaBinomial": ("rho", "Binomial(trials)")}
 
@@ -32,6 +34,16 @@ def why_no_minimum(result: Estimate, labels: pd.Index | None = None) -> str:
 
 def _no_correlation(result: Estimate) -> str:
     model = result.objective.family
+    if "range" in model.params and result.solution.theta[0, -1] < 1e-3 and _share_a_site(result):
+        return (
+            "Some rows are at one site and have the same residual, so their correlation runs to 1. "
+            "Drop the repeated rows."
+        )
+    if isinstance(unscaled(result.objective.score)[1], Hyvarinen):
+        return (
+            "The Hyvarinen score keeps falling as 'rho' runs to an end of its range, as it often "
+            "does in a short series with a strong correlation. Use the default score."
+        )
     if "range" in model.params:
         return (
             "No regular minimum was found: near sites are no more alike than the other pairs that "
@@ -44,6 +56,12 @@ def _no_correlation(result: Estimate) -> str:
         "rows have equal residuals. Check that no row is repeated, and that the response varies "
         "between them."
     )
+
+
+def _share_a_site(result: Estimate) -> bool:
+    assert isinstance(result.objective, Paired)
+    sites = result.objective.arrangement.places
+    return len(np.unique(sites, axis=0)) < len(sites)
 
 
 def why_inadmissible(objective: Objective) -> str:

@@ -203,8 +203,7 @@ class Objective(Layout):
         """Refuse a calculation that needs those derivatives, where there are none."""
         if cause := self.without_expansions:
             raise InferenceError(
-                f"srlib has no {what} for {cause}. The default intervals and posterior do without, "
-                'and so does method="bootstrap".'
+                f"srlib has no {what} for {cause}. The default intervals and posterior do without."
             )
 
     def _shared_values(self, theta: np.ndarray) -> Values:
@@ -301,6 +300,10 @@ class Objective(Layout):
             jacobian.add_matrix(sums.hessian[batch], rows)
             part.add_curvature(sums.hessian[batch], theta[batch], rows[0,])
         return sums
+
+    def runs_on(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Where (batch,) Newton's last ``step`` gains next to nothing, and yet is not small."""
+        return np.full(len(theta), False)
 
     def add_curvature(self, hessian: np.ndarray, theta: np.ndarray, slopes: np.ndarray) -> None:
         """Add to a ``hessian`` what a curve's own bend adds, given the rows' ``slopes`` in it."""

@@ -22,11 +22,11 @@ def canonical_order(objective: Objective) -> np.ndarray:
     for design in reversed([each.covariates for each in objective.predictors.values()]):
         fitted = design.matrix @ (y[:, 0] @ design.matrix)
         offset = [] if design.offset is None else [design.offset]
-        keys = [_rounded(fitted), *offset, *keys, _rounded(design.leverage)]
+        keys = [rounded(fitted), *offset, *keys, rounded(design.leverage)]
     return np.lexsort(keys)
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
+def rounded(values: np.ndarray) -> np.ndarray:
     """Make ties of values that differ by rounding alone."""
     return np.round(values / (np.abs(values).max() or 1.0), 10)
 

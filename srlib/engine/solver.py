@@ -120,6 +120,8 @@ def minimise(
     if directions is None:  # so does rounding on the level approach to the end of a range
         regular &= (last.curvature[chart.bounded] > 1e-13 * last.size).all(axis=0)
     point = np.ascontiguousarray(np.where(settled, last.point + last.step, last.point).T)
+    before = chart.from_line(last.point.T)
+    regular &= ~objective.runs_on(before, chart.from_line(point) - before)
     total = np.where(settled, last.value - last.fall / 2, last.value)
     status = np.where(regular, Status.REGULAR, Status.FAILED)
     solution = Solution(chart.from_line(point), total, status)

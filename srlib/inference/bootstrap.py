@@ -21,6 +21,7 @@ from srlib.engine.uncertainty import Uncertainty, from_sandwich
 from srlib.errors import fixed_stream
 from srlib.inference import pivots
 from srlib.inference.profile import Null, pick
+from srlib.progress import progress_bar
 
 POOL_PER_NULL = 4  # a pool shared by many nulls grows, so that its own noise stays the smaller
 _MAX_FAILED = 0.1
@@ -91,14 +92,12 @@ def _statistics(null: Null, samples: Objective, subsets: np.ndarray) -> np.ndarr
 
 def _pool(null: Null, subsets: np.ndarray, rng: np.random.Generator, size: int) -> np.ndarray:
     """Statistics (count, nulls, size), simulated in pieces that fit in memory."""
-    from tqdm import tqdm
-
     objective = null.fits.objective
     most = max(2**18 // max(objective.x[0].size, len(objective.names) ** 2), 1)
     width, depth = max(most // size, 1), min(size, most)
     pool = np.empty((len(subsets), len(null), size))
     pieces = [(i, j) for i in range(0, len(null), width) for j in range(0, size, depth)]
-    for i, j in tqdm(pieces, "Bootstrap", delay=2, leave=False):
+    for i, j in progress_bar("Bootstrap", pieces):
         part = null.take(batch := slice(i, i + width))
         samples = _simulate(part, rng, min(depth, size - j))
         pool[:, batch, j : j + depth] = _statistics(part, samples, subsets[:, batch])

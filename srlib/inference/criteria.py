@@ -12,6 +12,7 @@ from srlib.engine.linalg import log_determinant
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.engine.solver import Status, minimise
+from srlib.progress import progress_bar
 from srlib.scores.base import Score
 from srlib.scores.bregman import LogScore
 
@@ -52,8 +53,6 @@ def prequential(fitted: Estimate) -> np.ndarray:
     the last. Laplace's approximation to it is exact in the normal linear model. The prior is flat
     in the unconstrained parameters, and a row is NaN where the posterior before it has no mode.
     """
-    from tqdm import tqdm
-
     objective = _on_every_row(fitted, LogScore())
     whole = estimate(objective, "likelihood", "expected", rivals=False)
     start = whole.theta if whole.regular[0] else fitted.theta
@@ -61,7 +60,7 @@ def prequential(fitted: Estimate) -> np.ndarray:
     ends = [0]
     while ends[-1] < objective.n:
         ends.append(min(ends[-1] + min(_VALUES // (ends[-1] + 64), ends[-1] + 64), objective.n))
-    for first, last in tqdm(list(pairwise(ends)), "Predicting", delay=2, leave=False):
+    for first, last in progress_bar("Predicting", list(pairwise(ends))):
         batch = slice(first, last)
         scores[batch], theta = _last_rows(objective.rows(slice(last)), first, start)
         proper[batch] = np.isfinite(theta).all(axis=1)

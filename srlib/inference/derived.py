@@ -172,6 +172,10 @@ class _Function:
             value, gradient = self.at(point)
             if not (z @ z > (1 - 1e-6) * radius**2 and 0 < around.error(gradient) < np.inf):
                 break
+        objective = around.fitted.objective
+        path = around.centre + np.linspace(0, 1, 257)[:, None] * (point - around.centre)
+        if not (inside := objective.admits(objective.chart.from_line(path))).all():
+            value = self.at(path[inside.argmin() - 1])[0]  # a matrix ceases to be definite there
         return sign * np.inf if np.isnan(value) else value
 
 

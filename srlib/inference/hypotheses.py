@@ -17,6 +17,7 @@ from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.contrasts import in_terms_of
 from srlib.inference.methods import FALLBACKS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Null, pick
+from srlib.reading.joint import flattened
 from srlib.reading.parameters import read_values
 
 _JOINT = ("auto", "wald", "score", "adjusted", "bootstrap")
@@ -59,6 +60,7 @@ class Test:
 @np.errstate(all="ignore")
 def run_test(fitted: Estimate, given: Any, method: str, rng: Seed) -> Test:
     """Test that some parameters, or contrasts of coefficients, have the ``given`` values."""
+    given = flattened("null", given, fitted.objective.family)
     fitted = in_terms_of(fitted, list(given.keys()) if hasattr(given, "keys") else [])
     objective, generator = fitted.objective, check_rng(rng)
     check_for_fit(method, fitted, "tests")

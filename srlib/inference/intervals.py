@@ -17,6 +17,7 @@ from srlib.inference import auto, bootstrap, pivots
 from srlib.inference.crossing import first_crossing
 from srlib.inference.methods import FALLBACKS, PIVOTS, check_for_fit, statistics, why_undefined
 from srlib.inference.profile import Null, pick
+from srlib.reading.joint import entry_names
 from srlib.reading.parameters import read_names
 
 _MAX_CURVE = 2000
@@ -183,7 +184,10 @@ def confidence_intervals(
     """Give ``lower``, ``upper`` and ``method`` for each of ``names``."""
     check_for_fit(method, fitted, "intervals")
     known = fitted.objective.names
-    names, alpha = read_names(names, known), check_number("alpha", alpha, 0, 1)
+    names, alpha = (
+        read_names(entry_names(names, fitted.objective), known),
+        check_number("alpha", alpha, 0, 1),
+    )
     which = np.array([known.index(name) for name in names])
     ends, used = limits(fitted, which, alpha, method, check_rng(rng))
     if (undefined := np.isnan(ends).any(axis=1)).any():

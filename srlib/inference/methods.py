@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
+from srlib.engine.assembled import Assembled
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import MODELLED
@@ -34,6 +35,11 @@ _CHECKPOINTS = (3.0, 6.0)  # standard errors from the estimate
 def check_method(method: str, objective: Objective, information: str) -> None:
     """Refuse a method that this score or this kind of information does not allow."""
     check_choice("method", method, METHODS)
+    if method in NEED_MODEL and isinstance(objective, Assembled):
+        raise InferenceError(
+            f"srlib has no method={method!r} for many variables or dependent rows. Use the default "
+            'method, or "adjusted", or posterior().'
+        )
     if method in ("modified", "skew", "rstar"):
         objective.require_expansions(f"method={method!r}")
     if method == "rstar" and objective.score not in (LogScore(), Tsallis(1)):

@@ -114,7 +114,7 @@ def GaussianField(coordinates: Any) -> Model:
         {"range": "positive", "nugget": (0, 1)},
         "field",
         "GaussianField",
-        {f"coordinate {j}": column for j, column in enumerate(_columns(coordinates), 1)},
+        {f"coordinates (column {j})": column for j, column in enumerate(_columns(coordinates), 1)},
     )
 
 

@@ -167,10 +167,11 @@ class Model:
                 (result,) = result
             expression = sp.sympify(result, strict=True)
         except (TypeError, ValueError, AttributeError, IndexError) as error:
+            hint = "Here x is a tuple, and sympy.Matrix(x) makes it a vector. " * bool(self.dim)
             raise InferenceError(
                 f"log_density(x, {', '.join(arguments)}) must take SymPy symbols and return a "
                 "SymPy expression. Use sympy.log, sympy.exp and sympy.Piecewise, not those of "
-                f"NumPy, SciPy or math, nor `if`. It raised {type(error).__name__}: {error}"
+                f"NumPy, SciPy or math, nor `if`. {hint}It raised {type(error).__name__}: {error}"
             ) from error
         if expression.has(sp.Integral):
             raise InferenceError(
@@ -322,7 +323,9 @@ def parse_params(params: Any) -> dict[str, Domain]:
     if invalid := [name for name in params if not name.isidentifier()]:
         raise InferenceError(f"Rename {listing(invalid)}: parameters need valid Python names.")
     return {
-        name: parse_domain(f"The domain of {name!r}", domain, PARAMETER_DOMAINS)
+        name: parse_domain(
+            f"The domain of {name!r}, unless it is an array,", domain, PARAMETER_DOMAINS
+        )
         for name, domain in params.items()
     }
 

@@ -35,7 +35,9 @@ def sized_by(model: Model, theta: Any) -> Model:
             return model.for_columns(pd.DataFrame(given).index)
     if length := model.dim or (len(model.supports) > 1 and len(model.supports)):
         return model.for_columns(range(length))
-    raise InferenceError(f"theta needs an array for each of {listing(model.kinds)}.")
+    raise InferenceError(
+        f"theta needs an array for each of {listing(model.kinds)}, as fit.array() gives."
+    )
 
 
 def flattened(what: str, given: Any, model: Model) -> Any:
@@ -49,8 +51,26 @@ def flattened(what: str, given: Any, model: Model) -> Any:
             named = zip(kind.names(name, model.labels), entries, strict=True)
             values |= {entry: number for entry, number in named if not np.isnan(number)}
         else:
-            values[name] = value
+            values[_spelled(name, model)] = value
     return values
+
+
+def entry_names(given: Any, objective: Objective) -> Any:
+    """Replace the name of each array by those of its free entries."""
+    if given is None or not isinstance(model := objective.family, Multivariate):
+        return given
+    names = flattened("names", dict.fromkeys(np.atleast_1d(given).tolist(), 0.0), model)
+    return [name for name in names if name not in objective.fixed]
+
+
+def _spelled(name: Any, model: Multivariate) -> Any:
+    """An entry of a symmetric matrix answers to either order, with or without a space."""
+    array, _, rest = str(name).removesuffix("]").partition("[")
+    if name in model.params or array not in model.matrices():
+        return name
+    parts = [part.strip() for part in rest.split(",")]
+    spellings = (f"{array}[{','.join(each)}]" for each in (parts, parts[::-1]))
+    return next((each for each in spellings if each in model.params), name)
 
 
 def _read_array(what: str, value: Any, kind: Array, labels: tuple) -> np.ndarray:
@@ -115,9 +135,8 @@ def of_dependent(margin: Objective, extras: Mapping[str, pd.Series]) -> Objectiv
         within = within or tuples.neighbourhood(sites)
         score, found = replace(score, within=within), tuples.in_field(sites, within)
     elif within or "groups" not in extras:
-        raise InferenceError(
-            f"{model.name} pairs the rows of each group. Give groups=, and no within=."
-        )
+        cure = "Leave within= out" if within else "Give groups=, a label for each row"
+        raise InferenceError(f"{model.name} pairs all the rows of each group. {cure}.")
     else:
         found = tuples.in_clusters(pd.factorize(extras["groups"])[0])
     score = score if factor == 1 else factor * score

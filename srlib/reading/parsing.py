@@ -79,8 +79,8 @@ def _parse(formula: str, headers: list[str]) -> Any:
     except (FormulaicError, SyntaxError) as error:
         if re.search(r"\([^()]*\|", formula):
             raise InferenceError(
-                "srlib has no random effects such as (1 | group). Take that term out, and allow "
-                'for dependence within groups with groups="group".'
+                "A formula has no random effects such as (1 | group). Take that term out, and give "
+                'groups="group". For the variance between groups, add model=RandomIntercept().'
             ) from None
         first_line = str(error).partition("\n")[0]
         raise InferenceError(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from srlib.errors import InferenceError, listing
-from srlib.models.domains import Domain
+from srlib.models.domains import BINARY, Domain
 from srlib.models.model import Model
 from srlib.models.multivariate import Multivariate
 from srlib.models.sphere import UNIT_SLACK
@@ -136,6 +136,11 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
 
 def _check_columns(model: Multivariate, x: np.ndarray, index: pd.Index) -> None:
     for label, support, column in zip(model.labels, model.supports, x.T, strict=True):
+        if support == BINARY and not support.contains(column).all():
+            raise InferenceError(
+                f"Column {label!r} of x holds {listing(np.unique(column), 4)}, outside the support "
+                "of a binary column. Code it as 0 and 1, as in column == column.max()."
+            )
         check_support(f"Column {label!r} of x", model, column, index, {}, support)
         if np.ptp(column) == 0:
             raise InferenceError(f"Column {label!r} of x is {column[0]:g} in every row. Drop it.")

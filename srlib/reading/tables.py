@@ -139,7 +139,8 @@ def not_numbers(what: str, column: pd.Series) -> str:
         )
     return (
         f"{what} holds text, such as {listing(odd.iloc[:3])} in rows {listing(odd.index[:3])}. If "
-        'these are numbers, read the file again with decimal=",", thousands= or na_values=.'
+        'these are numbers, read the file again with decimal=",", thousands= or na_values=. If '
+        "they are names of rows, make that column the index."
     )
 
 

@@ -52,13 +52,16 @@ def moved_inside(fitted: Estimate, table: pd.DataFrame) -> list[str]:
 def exponentiate(fitted: Estimate, table: pd.DataFrame, formula: Any) -> str:
     """Turn the coefficients in ``table`` into ratios, and give the note that says of what."""
     objective = fitted.objective
-    if not (formula and objective.design):
+    odds = objective.family.name == "Ising"
+    if not (odds or (formula and objective.design)):
         raise InferenceError("exp=True is for the coefficients of a linear formula. Leave it out.")
-    rows = table.index[: objective.q]
+    rows = table.index[: None if odds else objective.q]
     values = table.columns.intersection(["estimate", "lower", "upper", "rival"])
     table.loc[rows, values] = np.exp(table.loc[rows, values])
     if "se" in table:
         table.loc[rows, "se"] *= table.loc[rows, "estimate"]
+    if odds:
+        return "The estimates are exponentiated, so a coupling is an odds ratio given the rest."
     assert objective.family.linear
     name, link = objective.family.linear
     meaning = {"logit": ", so they are odds ratios", "log": f", so they are ratios of the {name}"}

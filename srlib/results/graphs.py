@@ -36,12 +36,13 @@ def labelled_array(fitted: Estimate, name: str) -> Any:
 def edges_of(objective: Vectors) -> pd.DataFrame:
     """The columns ``a`` and ``b`` that each free entry off a matrix's diagonal joins, by its name.
 
-    ``sign`` turns the entry into one that is positive when the columns rise together.
+    ``sign`` turns the entry into one that is positive when the columns rise together, if the
+    model is one of srlib's.
     """
     model, tables = objective.family, []
     names, (a, b) = np.array(list(model.params)), np.triu_indices(len(model.labels), 1)
     for name in model.matrices()[:1]:
-        sign = 1 if model.elliptical or name not in model.matrices(diagonal="positive") else -1
+        sign = -1 if model.name == "GaussianGraph" else 1
         tables.append(
             pd.DataFrame({"a": a, "b": b, "sign": sign}, names[model.positions[name][a, b]])
         )
@@ -61,7 +62,7 @@ def shortened(summary: Summary, objective: Vectors, alpha: float) -> Summary:
     if len(table) <= _WHOLE or not len(edges):
         return summary
     rows = table.loc[edges]
-    size = (rows.iloc[:, 0] / rows.iloc[:, 1]).abs() if rows.shape[1] > 1 else rows.iloc[:, 0].abs()
+    size = (rows.iloc[:, 0] / rows.iloc[:, min(1, rows.shape[1] - 1)]).abs()
     shown = size.nlargest(_EDGES).index
     notes = [
         (

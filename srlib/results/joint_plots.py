@@ -70,6 +70,9 @@ def plot_vectors(
         _contours(left, objective, fitted.theta, model.support.mean_direction(x, 0))
     elif len(edges := edges_of(objective)) and "pvalue" in table:
         _graph(left, model.labels, edges.join(table))
+        title = "association, given the other columns"
+        title = f"entries of {model.matrices()[0]}" if model.function else title
+        left.set_title(title, fontsize="medium", parse_math=False)
     if left.axison:
         labels = ("second axis", "third axis") if model.support.sphere else (*model.labels, "")
         _rows(left, x[:, 0], x[:, min(1, x.shape[1] - 1)], rows, *labels[:2])
@@ -121,7 +124,6 @@ def _graph(ax: Axes, labels: tuple, edges: pd.DataFrame) -> None:
             rotation_mode="anchor",
         )
     ax.set(xlim=(-1.45, 1.45), ylim=(-1.35, 1.35), aspect="equal")
-    ax.set_title("association, given the other columns", fontsize="medium")
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=2, frameon=False)
     ax.set_axis_off()
 

@@ -18,6 +18,7 @@ from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
 from srlib.errors import InferenceError, Seed, check_count, check_number, check_rng, listing
 from srlib.models.domains import REAL, Domain
+from srlib.progress import progress_bar
 from srlib.reading.expressions import read_functions
 from srlib.reading.parameters import read_arrays, stacked
 from srlib.results.graphs import shortened
@@ -415,14 +416,12 @@ def mean_of(domain: Domain, values: np.ndarray, weights: Any, near: float) -> fl
 
 def sampled(fitted: Estimate, options: dict[str, Any]) -> tuple[Target, Chain]:
     """Calibrate, choose the region and run emcee, with the ``options`` of `Fit.posterior`."""
-    from tqdm import tqdm
-
     from srlib.bayes.hamiltonian import run_split
     from srlib.bayes.sampler import run
 
     options, k = dict(options), len(fitted.objective.names)
     ess = check_count("ess", options.pop("ess"), 100, min(MAX_ESS, _MAX_VALUES // k))
-    with tqdm(desc="Sampling", unit=" points", unit_scale=True, delay=2, leave=False) as bar:
+    with progress_bar("Sampling", unit=" points", unit_scale=True) as bar:
 
         def expect(evaluations: int) -> None:
             bar.total = getattr(bar, "n", 0) + evaluations

@@ -88,6 +88,8 @@ def remarks(fitted: Estimate, sample: Sample) -> list[str]:
         _rival(fitted),
         _lone_rows(fitted, weights),
         _centres(fitted),
+        _dominant_rows(fitted, sample.labels),
+        _row_order(fitted),
         _variance_components(fitted),
     ]
     # These checks take the rows to be independent.
@@ -105,6 +107,27 @@ def _centres(fitted: Estimate) -> str | None:
         return None
     method = "simulation" if isinstance(fitted.objective, Paired) else "the jackknife"
     return f"The intervals allow for a bias of up to {largest:.2f} standard errors, by {method}."
+
+
+def _dominant_rows(fitted: Estimate, labels: pd.Index) -> str | None:
+    """Under a score that discounts no row, one that gives most of a variance leaves it few df."""
+    objective = fitted.objective
+    if not isinstance(objective, Vectors) or objective.loss.discounts or not fitted.df.min() < 5:
+        return None
+    shares = np.square(objective.row_gradients(fitted.theta)[0] @ fitted.sandwich.A[0])
+    shares /= shares.sum(axis=0)
+    row, j = np.unravel_index(np.nan_to_num(shares).argmax(), shares.shape)
+    return (
+        f"Row {_label(labels[row])} alone makes {100 * shares[row, j]:.0f}% of the rows' variance "
+        f"of {objective.names[j]}. This score is not robust, so a wrong value there would move it."
+    ) * bool(shares[row, j] > 0.5)
+
+
+def _row_order(fitted: Estimate) -> str | None:
+    if not (isinstance(fitted.objective, Paired) and fitted.objective.family.structure == "series"):
+        return None
+    in_order = (np.diff(fitted.objective.arrangement.places) > 0).all()
+    return "The series runs in the order of the rows." if in_order else None
 
 
 def _variance_components(fitted: Estimate) -> str | None:

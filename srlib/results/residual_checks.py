@@ -104,5 +104,5 @@ def _serial_correlation(z: np.ndarray) -> str | None:
         return None
     return (
         f"In row order the residuals have a serial correlation of {r:.2f}. The intervals take the "
-        "rows to be independent."
+        "rows to be independent; if they are a series, regress() allows for that with time=."
     )

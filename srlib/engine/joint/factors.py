@@ -199,8 +199,9 @@ def factors_of(model: Multivariate, score: Score) -> list[Factor]:
     if not isinstance(score, hyvarinen.Hyvarinen):
         cure = "PseudoLikelihood(), with any base" if binary else "Hyvarinen()"
         raise InferenceError(
-            f"{score} needs integrals of {model.name} that srlib cannot take. Use {cure}"
-            f"{', or LogScore()' * model.normalised}."
+            f"{type(score).__name__} needs integrals of {model.name} that srlib cannot take. Use "
+            f"{cure}{', or LogScore()' * model.normalised}. For a robust fit to real columns, use "
+            "MultivariateNormal()."
         )
     if model.support.sphere:
         *slopes, bend = slots("U", len(columns) + 1)

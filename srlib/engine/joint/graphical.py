@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 
@@ -83,25 +83,30 @@ class Graphical(Vectors):
         return self.totals(theta).hessian, self.free_block(J)
 
     @np.errstate(all="ignore")
-    def curvature_times(self, theta: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Each row's Hessian times its own one of ``vectors`` (batch, n, k).
-
-        Local variables count as linear here, as they do in the Gauss-Newton method.
-        """
-        complete = np.zeros((len(theta), self.width, self.n))
+    def curvatures_times(self, theta: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Under a quadratic score, the sum of each row's Hessian times its own of ``vectors``."""
+        complete, sums = (
+            np.zeros((len(theta), self.width, self.n)),
+            np.zeros((len(theta), self.width)),
+        )
         complete[:, self.free] = vectors.mT
+        for batch, piece in self.each_piece(theta, 2):
+            for (a, first), (b, second) in product(enumerate(piece.variables), repeat=2):
+                if np.any(bend := piece.loss[min(a, b), max(a, b)]):
+                    moves = (second.slopes * complete[batch, second.positions, piece.rows]).sum(1)
+                    sums[batch, first.positions] += first.summed(bend * moves, piece.terms)
+        return sums[:, self.free]
 
-        def weight(batch: slice, piece: Piece, a: int) -> np.ndarray:
-            weights = np.zeros(())
-            for b, local in enumerate(piece.variables):
-                if np.any(second := piece.loss[min(a, b), max(a, b)]):
-                    moves = (local.slopes * complete[batch, local.positions, piece.rows]).sum(
-                        axis=1
-                    )
-                    weights = weights + second * moves
-            return weights
-
-        return self.by_row(theta, 2, weight)
+    def runs_on(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """See `Objective.runs_on`: whether the step still moves a discrete column's log odds."""
+        moving = (np.abs(step) > 1e-4 * np.abs(theta).max(axis=1, keepdims=True)).any(axis=1)
+        moves, supports = np.zeros(len(theta)), self.family.supports
+        for factor in self.factors if moving.any() else ():
+            if any(supports[j].discrete for j in factor.columns):
+                ends = (self.complete(each) for each in (theta, theta + step))
+                here, there = (factor.sums[0].at(self.columns, end, 0)[0] for end in ends)
+                moves = np.maximum(moves, np.abs(there - here).max(axis=1))
+        return moves > 0.1
 
     def row_weights(self, theta: np.ndarray) -> np.ndarray:
         """The mean over the columns of the weight of each, given the rest."""

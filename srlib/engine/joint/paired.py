@@ -18,7 +18,7 @@ from srlib.engine.joint.tuples import Arrangement, Tuples
 from srlib.engine.leverage import group_sums
 from srlib.engine.loss import Loss, loss_of
 from srlib.engine.objective import Objective
-from srlib.engine.ordering import canonical_order
+from srlib.engine.ordering import canonical_order, rounded
 from srlib.errors import fixed_stream
 from srlib.models.catalogue import Normal
 from srlib.models.dependent import Dependent
@@ -28,7 +28,7 @@ from srlib.scores.composite import Pairwise
 from srlib.scores.terms import GAMMA
 
 UNITS = 2000  # independent replicates behind a simulated J, whose root is then good to 1.6%
-_MAX_SIMULATED = 2 * 10**7  # tuples
+_TERMS_PER_UNIT = 5000  # with more tuples than this in a unit, fewer units are simulated
 _ONE = np.ones((1, 1, 1))
 _R, _DISTANCE = sp.symbols("r h", real=True)
 
@@ -193,7 +193,7 @@ class Paired(Assembled):
         """See `Objective.simulate`."""
         values, places = self.values(theta), self.arrangement.places
         # Noise goes to the rows in an order that does not depend on the table's.
-        order = canonical_order(self) if self.replicated else np.lexsort(np.atleast_2d(places.T))
+        order = self._by_cluster() if self.replicated else np.lexsort(np.atleast_2d(places.T))
         x, noise = np.empty((2, len(theta), repeats, self.n))
         noise[..., order] = rng.standard_normal(noise.shape)
         for j, z in enumerate(noise):
@@ -201,9 +201,18 @@ class Paired(Assembled):
             x[j] = at["mu"] + at["sigma"] * dependence.correlated(self.family, places, z, at)
         return self.with_samples(x)
 
+    def _by_cluster(self) -> np.ndarray:
+        """The rows by cluster, with the clusters in an order that their own values decide."""
+        assert self.design
+        groups, y, ranks = self.arrangement.places, self.x[0], canonical_order(self).argsort()
+        sums = (np.bincount(groups, v) for v in (y**2, y, self.design.leverage, None))
+        return np.lexsort([ranks, groups, *(rounded(each)[groups] for each in sums)])
+
     def expected(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `simulated`."""
-        found = [self.sample(j).simulated(theta[j, None])[:2] for j in range(len(theta))]
+        """Roughly, by `simulated`."""
+        found = [
+            self.sample(j).simulated(theta[j, None], UNITS // 4)[:2] for j in range(len(theta))
+        ]
         K, J = zip(*found, strict=True)
         return np.array(K), np.array(J)
 
@@ -226,7 +235,7 @@ class Paired(Assembled):
             return unknown, unknown, 1
         units = self.units(theta) if units is None else units
         count, terms = units.max() + 1, sum(each.rows.shape[1] for each in self.arrangement.tuples)
-        repeats = max(min(-(-wanted // count), _MAX_SIMULATED // terms), 1)
+        repeats = max(min(-(-wanted // count), wanted * _TERMS_PER_UNIT // terms), 1)
         rng, J, size = fixed_stream(), 0.0, max(2**21 // (self.n * theta.size), 1)
         for done in range(0, repeats, size):
             samples = self.simulate(theta, rng, min(size, repeats - done))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from srlib.engine.joint.vectors import Vectors
+from srlib.engine.linalg import equilibrate
 from srlib.errors import listing
 from srlib.models.domains import BINARY
 
@@ -33,6 +34,14 @@ def why_no_minimum(objective: Vectors, start: np.ndarray, end: np.ndarray) -> st
             f"{objective.tuned_score} has no regular minimum: it closes in on some of the rows and "
             "ignores the rest. That happens with few rows, or with many tied values. Use "
             f"score={objective.score.with_gamma(1.0)}, which keeps every row."
+        )
+    K = objective.totals(start).hessian
+    values, axes = np.linalg.eigh(np.nan_to_num(equilibrate(K)[0][0]))
+    if abs(values[0]) < 1e-10:
+        names = np.array(objective.names)[np.abs(axes[:, 0]) > 1e-3]
+        return (
+            f"These rows cannot tell {listing(names)} apart: some change in them leaves the score "
+            "as it was. Hold one with fixed=, or take it out of the model."
         )
     travel = np.nan_to_num(np.abs(objective.chart.to_line(end) - objective.chart.to_line(start)))[0]
     names = np.array(objective.names)[travel >= travel.max() / 2]

@@ -18,6 +18,7 @@ _VALUES = 2**22  # in each array of rows' gradients
 _MAX_LEVERAGE = 0.9
 _ENOUGH = 1.5  # units for each parameter; with fewer, their J is singular or nearly so
 _REFITS, _MAX_REFITTED = 400, 200_000  # samples, and their tuples in all
+_STEEPEST = 0.25
 _STEPS = 4  # of Newton's method; a median needs only the nearer refits to be exact
 
 
@@ -35,8 +36,8 @@ def corrected(objective: Assembled, theta: np.ndarray, groups: np.ndarray | None
     """The units' own sandwich, with the degrees of freedom of Satterthwaite.
 
     Those come from the fourth moment of the units' pulls on each estimate. Under a quadratic score
-    the jackknife's bias is taken off too, which shrinks an estimate by about as much as fitting has
-    shrunk the gradients. Otherwise those are scaled up, as by HC1.
+    the bias is taken off too, by the infinitesimal jackknife. That shrinks an estimate by about as
+    much as fitting has shrunk the gradients. Under other scores those are scaled up, as by HC1.
     """
     size, k = theta.shape
     K = objective.totals(theta).hessian
@@ -50,10 +51,7 @@ def corrected(objective: Assembled, theta: np.ndarray, groups: np.ndarray | None
         J += gradients.mT @ gradients
         pulls = (A @ gradients.mT).mT
         if isinstance(part, Graphical) and part.loss.quadratic:
-            followed = part.curvature_times(theta, pulls if groups is None else pulls[:, groups])
-            followed = leverage.group_sums(followed, groups)
-            own = np.nan_to_num(_dots(pulls, followed) / _dots(pulls, gradients))
-            drift += (1 / (1 - np.clip(own, 0, _MAX_LEVERAGE)[:, None]) @ followed)[:, 0]
+            drift += part.curvatures_times(theta, pulls if groups is None else pulls[:, groups])
         squares = np.square(pulls, out=pulls)
         second += squares.sum(axis=1)
         fourth += np.einsum("bik,bik->bk", squares, squares)
@@ -71,15 +69,12 @@ def corrected(objective: Assembled, theta: np.ndarray, groups: np.ndarray | None
     vars(sandwich)["A"] = A
     if (share := 1 - count.min() / (_ENOUGH * k)) > 0:
         sandwich = _of_full_rank(sandwich, expected(objective, theta).J, share)
-    if objective.loss.quadratic:
-        return Variance(sandwich, df, (A @ drift[..., None])[..., 0] / gain, np.zeros(df.shape))
-    # A scale's standard error is proportional to it.
-    growth = np.where(objective.positive, np.sqrt(second * gain) / theta, 0.0)
-    return Variance(sandwich, df, np.zeros(df.shape), growth)
-
-
-def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("bik,bik->bi", first, second)
+    # A scale's standard error is proportional to it, and its bias is taken off as a share.
+    bias, scales = (A @ drift[..., None])[..., 0], objective.positive & (theta > 0)
+    bias = np.where(scales, -theta * np.expm1(-bias / theta), bias)
+    return Variance(
+        sandwich, df, bias, np.where(scales, np.sqrt(second * gain) / (theta - bias), 0.0)
+    )
 
 
 def _variances(sandwich: Sandwich) -> np.ndarray:
@@ -151,6 +146,8 @@ def _simulated(objective: Paired, theta: np.ndarray) -> tuple[np.ndarray, ...]:
     growth = np.nan_to_num(np.einsum("ij,ij->j", V, slopes) / np.sqrt(np.diag(V))) * (
         np.arange(k) >= p
     )
+    # A slope measured here says little of limits that would lie many times further out.
+    growth = np.clip(growth, -_STEEPEST, _STEEPEST * np.where(np.isinf(chart.high), 2, 1))
     rest = np.nan_to_num(np.einsum("ij,il,lj->j", slopes, V, slopes)) - growth**2
     # The logarithm of a standard error on df degrees of freedom has the variance 1 / (2 df - 2).
     return K, J, 1 + 1 / (2 * np.maximum(rest, 0) + 1 / replicates), (theta - centre)[0], growth

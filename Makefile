@@ -4,11 +4,13 @@ VENV ?= .venv
 BUILD ?= _build
 NOTEBOOKS ?= $(sort $(shell find book -name '*.ipynb' -not -path '*/.*'))
 JOBS ?= auto
+TESTS ?=
+LAB_OPTIONS ?=
 
 PY := $(VENV)/bin/python
 BENCHMARKS := $(filter-out benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
 
-.PHONY: help setup book preview test lint unit nbval portable site refresh lab bench
+.PHONY: help setup book preview test lint unit nbval portable floors site refresh lab bench
 .NOTPARALLEL:
 
 help:
@@ -18,10 +20,11 @@ help:
 	@echo 'make bench     run the benchmarks'
 	@echo 'make setup     install srlib with what the book and the tests need'
 	@echo 'make lint      run ruff and mypy, and check that imports run one way'
-	@echo 'make unit      run the tests and doctests'
+	@echo 'make unit      run TESTS (default: all the tests and doctests)'
 	@echo 'make refresh   re-run NOTEBOOKS (default: all) and store their text outputs'
 	@echo 'make nbval     check that NOTEBOOKS still give their stored outputs'
 	@echo 'make portable  the same check, computing as an old processor would'
+	@echo 'make floors    run TESTS (default: all) on the oldest libraries that srlib allows'
 	@echo 'make site      check the built book in a browser, and its downloads'
 	@echo 'make preview   build the pages of NOTEBOOKS alone'
 
@@ -53,7 +56,15 @@ lint: setup
 	$(PY) -m mypy
 
 unit: setup
-	$(PY) -m pytest -q -n $(JOBS)
+	$(PY) -m pytest -q -n $(JOBS) $(TESTS)
+
+# A second environment, in which every dependency is held at its floor in pyproject.toml.
+FLOORS = $(BUILD)/floors
+floors: $(FLOORS)/bin/pip
+	$(FLOORS)/bin/python -m tools.floors > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/pip install --quiet --disable-pip-version-check \
+		--constraint $(FLOORS)/pins.txt --editable ".[book,test]"
+	@$(MAKE) --no-print-directory --assume-old=setup unit VENV=$(FLOORS)
 
 # loadfile keeps all the cells of a notebook in one kernel.
 nbval: setup
@@ -71,9 +82,10 @@ refresh: setup
 	$(PY) -m tools.refresh $(NOTEBOOKS)
 	$(if $(filter book/index.ipynb,$(NOTEBOOKS)),$(PY) -m tools.picture)
 
+# Jupyter refuses to start as root, the usual user in a container, unless it is told to.
 lab: $(VENV)/.lab $(BUILD)/notebooks
 	@echo "These are your own copies of the chapters; delete $(BUILD)/notebooks for fresh ones."
-	$(PY) -m jupyterlab $(BUILD)/notebooks
+	$(PY) -m jupyterlab --allow-root $(LAB_OPTIONS) $(BUILD)/notebooks
 
 # Made once, so that a later build leaves the reader's edits alone.
 $(BUILD)/notebooks:
@@ -84,11 +96,11 @@ $(BUILD)/notebooks:
 bench: $(VENV)/.bench
 	@set -e; for script in $(BENCHMARKS); do echo "== $$script"; $(PY) $$script; done
 
-$(VENV)/bin/pip:
+$(sort $(VENV)/bin/pip $(FLOORS)/bin/pip):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15))' || { \
 		echo "srlib needs Python 3.15 or later, and '$(PYTHON)' is older."; \
 		echo "Name one, for example: make $(MAKECMDGOALS) PYTHON=python3.15"; exit 1; } >&2
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(@:/bin/pip=)
 
 # One stamp for each extra, so a reader of the book does not install the benchmarks' JAX.
 $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip

@@ -1,5 +1,5 @@
 title: Inference with proper scoring rules
-author: the srlib developers
+author: the srlib contributors
 copyright: ""
 
 execute:
@@ -31,6 +31,7 @@ sphinx:
       - sphinx_multitoc_numbering
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
+      - tools.extension
     include_patterns: ["book/**"]  # or Sphinx would read .venv
     nitpicky: true
     nb_execution_raise_on_error: true
@@ -45,6 +46,7 @@ sphinx:
     html_show_copyright: false
     html_theme_options:
       navbar_persistent: []  # removes a second search bar
+      extra_footer: The book and its code are under the BSD 3-Clause licence. The data sets keep their own.
     # The reference. In a docstring, `fit` becomes a link if srlib has that name.
     default_role: autolink
     autosummary_generate: false

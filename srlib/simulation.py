@@ -26,6 +26,7 @@ from srlib.inference.methods import METHODS, check_method, statistics
 from srlib.inference.profile import Null
 from srlib.models.dependent import Dependent
 from srlib.models.model import Model
+from srlib.progress import progress_bar
 from srlib.reading.samples import varying
 from srlib.reading.specification import check_model, read_n, read_start, specify_at
 from srlib.scores.base import Score
@@ -117,8 +118,6 @@ def coverage(
     >>> table["above"].round(2).tolist()
     [0.0, 0.03]
     """
-    from tqdm import tqdm
-
     methods = [methods] if isinstance(methods, str) else list(methods)
     if not isinstance(scores, Mapping):
         listed = list(scores) if isinstance(scores, Sequence) else [scores]
@@ -172,7 +171,7 @@ def coverage(
     sizes = np.diff([*range(0, replications, width), replications]).tolist()
     tasks = list(zip(sizes, check_rng(rng).spawn(len(sizes)), strict=True))
     parts = []
-    with tqdm(desc="Coverage", total=replications, unit=" samples", delay=2, leave=False) as bar:
+    with progress_bar("Coverage", total=replications, unit=" samples") as bar:
         for part in _run_all(study, tasks, n_jobs):
             parts.append(part)
             bar.update(part.shape[-1])

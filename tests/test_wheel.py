@@ -1,10 +1,12 @@
-"""The wheel holds all that srlib needs once it is away from the repository."""
+"""A wheel, or a git URL, brings all that srlib needs once it is away from the repository."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from tools.cache import ROOT
@@ -24,11 +26,31 @@ def files(folder):
     return {path.relative_to(folder).as_posix() for path in found if not path.name.startswith(".")}
 
 
-def test_the_installed_wheel_is_complete_and_runs_the_readme(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+def wheel(folder):
+    (path,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    return path
+
+
+def git_url(folder):
+    """Commit the working copy to a new repository, so that .gitignore has its say."""
+    for name in ["srlib", "LICENSES"]:
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ["pyproject.toml", "README.md", "LICENSE", ".gitignore"]:
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    for step in [["init"], ["add", "."], ["commit", "-m", "Test"]]:
+        subprocess.run([*git, *step], cwd=folder, check=True, capture_output=True)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_is_complete_and_runs_the_readme(tmp_path, source):
     target = tmp_path / "installed"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
-    subprocess.run([*pip, "--no-compile", "--target", target, wheel], check=True)
+    pip += ["--no-build-isolation", "--no-compile", "--target", target]
+    subprocess.run([*pip, source(tmp_path / "source")], check=True)
+    (licences,) = target.glob("srlib-*.dist-info/licenses")
+    assert files(licences) >= {"LICENSE", "LICENSES/GPL-2.0.txt", "LICENSES/GPL-3.0.txt"}
     assert files(target / "srlib") == files(ROOT / "srlib") >= {"py.typed", "book.mplstyle"}
 
     readme = (ROOT / "README.md").read_text("utf-8")

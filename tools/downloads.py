@@ -5,7 +5,6 @@ numbered the equations, written the citations and pasted the results. The code a
 from the run that made the page.
 """
 
-import ast
 import base64
 import mimetypes
 import re
@@ -18,9 +17,18 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 from tools.cache import ROOT
 from tools.refresh import METADATA
+from tools.repository import address, binder_environment, install_line
 
 BOUNDARY = "\ue000"  # stands for a code cell in the prose; a private-use character
 CONTROL = "Run the notebook as far as this cell to get the interactive figure."
+PREFACE = """\
+> This is a page of the book *Inference with proper scoring rules*. To run it you need Python 3.15
+> or later and the book's library, `srlib`:
+>
+> `{install}`
+>
+> In a notebook, put `%` before that line. Titles in italics are other pages of the book. An
+> equation number with a point, such as (2.1), is the book's own, and begins with its chapter."""
 FOLDS = {
     "hide-input": ["source_hidden"],
     "hide-output": ["outputs_hidden"],
@@ -69,11 +77,11 @@ class Prose(MarkdownConverter):
         return f"<summary>{text.strip()}</summary>\n\n"
 
     def convert_a(self, el, text, parent_tags):
-        address = el.get("href", "")
-        if address.startswith(("http:", "https:")):
+        target = el.get("href", "")
+        if target.startswith(("http:", "https:")):
             return super().convert_a(el, text, parent_tags)
-        if "#equation-" in address:  # the link tells the book's numbers from the papers'
-            return f"[{text}]({address.replace('.html#', '.ipynb#')})"
+        if target.startswith("#equation-"):  # of this page, where `convert_div` leaves an anchor
+            return f"[{text}]({target})"
         # The notebook travels without the other pages, so italics must mark the title of one.
         if el.select_one(".doc, .std-ref") and text[:1].isupper():
             return f"*{text}*"
@@ -120,16 +128,6 @@ def prose_around_code(page):
     return [prose_cell(text.strip(), images) for text in texts]
 
 
-def without_glue(source):
-    """Remove the import of glue from a cell. Calls of it belong in cells tagged remove-cell."""
-    lines = source.splitlines()
-    if "myst_nb" in source:
-        for statement in reversed(ast.parse(source).body):
-            if isinstance(statement, ast.ImportFrom) and statement.module == "myst_nb":
-                del lines[statement.lineno - 1 : statement.end_lineno]
-    return "\n".join(lines).strip()
-
-
 def as_opened(output):
     """Replace an output that has a script, which Jupyter garbles until the notebook is trusted."""
     if re.search(r"<script|\soninput=", output.get("data", {}).get("text/html", "")):
@@ -144,7 +142,7 @@ def code_cell(cell, count):
         if "execution_count" in output:
             output.execution_count = count
     return new_code_cell(
-        without_glue(cell.source),
+        cell.source,
         execution_count=count,
         outputs=[as_opened(output) for output in cell.outputs],
         metadata={"jupyter": folds} if folds else {},
@@ -159,7 +157,7 @@ def plain_notebook(executed, page):
         if cell.cell_type == "code" and "remove-cell" not in cell.metadata.get("tags", [])
     ]
     first, *rest = prose_around_code(page)
-    cells = [first]
+    cells = [new_markdown_cell(PREFACE.format(install=install_line())), first]
     for count, (cell, prose) in enumerate(zip(shown, rest, strict=True), start=1):
         cells += [code_cell(cell, count), prose]
     cells = [cell for cell in cells if cell.source]
@@ -178,3 +176,5 @@ def publish(cache, site):
         name = download.relative_to(sources)
         _, notebook = get_cache(cache).merge_match_into_file(ROOT / name)
         nbformat.write(plain_notebook(notebook, site / name.with_suffix(".html")), download)
+    if address():
+        (sources / "environment.yml").write_text(binder_environment())

@@ -11,6 +11,7 @@ from nbclient import NotebookClient
 
 from tools import prepare_kernels
 from tools.cache import ROOT
+from tools.repository import install_line
 
 MYST = {
     "markdown": r"\{[a-z:-]+\}`|(```|:::)\{|^[> ]*:::|^\([\w-]+\)=$|\$\$ *\([\w-]+\)",
@@ -77,7 +78,30 @@ def test_a_download_keeps_the_numbers_the_citations_and_the_figures(downloads):
 def test_no_download_stores_a_script(downloads):
     for name, path in downloads.items():
         cells = nbformat.read(path, as_version=4).cells
-        assert "<script" not in str([cell.get("outputs") for cell in cells]), name
+        assert not re.search("<script|oninput", str([cell.get("outputs") for cell in cells])), name
+
+
+def dead_links(cells):
+    """The links that lead nowhere when the notebook is alone in its folder."""
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`|\$\$.*?\$\$|(?<!\\)\$[^$]*\$", "", prose)
+    held = {f"#{name}" for name in re.findall(r'<a id="([^"]+)"', prose)}
+    held |= {f"attachment:{name}" for cell in cells for name in cell.get("attachments", {})}
+    links = re.findall(r"""(?:\]\(|href="|src=")([^)"\s]+)""", prose)
+    return [link for link in links if link not in held and not re.match(r"https?://", link)]
+
+
+def test_a_download_says_how_to_get_srlib_and_has_no_dead_links(downloads):
+    for name, path in downloads.items():
+        cells = nbformat.read(path, as_version=4).cells
+        assert install_line() in cells[0].source, name
+        assert dead_links(cells) == [], name
+    text = '<a id="here"></a> [a](#here) [b](#gone) [c](other.ipynb#here) ![d](d.png) $f[x](y)$'
+    assert dead_links([nbformat.v4.new_markdown_cell(text)]) == [
+        "#gone",
+        "other.ipynb#here",
+        "d.png",
+    ]
 
 
 def printed(cells):

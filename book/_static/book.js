@@ -1,0 +1,27 @@
+// Search lists a term's definition first. Sphinx's second entry for it, which has only the title
+// of the page and no description, goes last.
+document.addEventListener("readystatechange", () => {
+  if (!window.Scorer) return;
+  Scorer.score = ([, , anchor, description, score]) => {
+    if (!anchor.startsWith("#term-")) return score;
+    return description ? 1000 + score : -1;
+  };
+});
+
+// Phones draw no scroll bars, so mark whatever is too wide for its place. book.css shows the mark.
+document.addEventListener("DOMContentLoaded", async () => {
+  const article = document.querySelector("article");
+  if (!article) return;
+  const scrolls = (element) =>
+    element.scrollWidth > element.clientWidth + 2 &&
+    ["auto", "scroll"].includes(getComputedStyle(element).overflowX);
+  const mark = () => {
+    const boxes = [...article.querySelectorAll("pre, div, dt, table, figure, mjx-container")];
+    const cut = new Set(boxes.filter(scrolls));
+    for (const box of boxes) box.classList.toggle("scrolls", cut.has(box));
+  };
+  new ResizeObserver(() => requestAnimationFrame(mark)).observe(article);
+  await window.MathJax?.startup?.promise;
+  await document.fonts.ready;
+  mark();
+});

@@ -63,7 +63,8 @@ FLOORS = $(BUILD)/floors
 floors: $(FLOORS)/bin/pip
 	$(FLOORS)/bin/python -m tools.floors > $(FLOORS)/pins.txt
 	$(FLOORS)/bin/pip install --quiet --disable-pip-version-check \
-		--constraint $(FLOORS)/pins.txt --editable ".[book,test]"
+		--only-binary numpy,scipy,pandas,matplotlib --constraint $(FLOORS)/pins.txt \
+		--editable ".[book,test]"
 	@$(MAKE) --no-print-directory --assume-old=setup unit VENV=$(FLOORS)
 
 # loadfile keeps all the cells of a notebook in one kernel.

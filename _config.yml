@@ -42,6 +42,7 @@ sphinx:
     bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_context: {default_mode: auto}  # follow the reader's light or dark setting
     html_show_copyright: false
     html_theme_options:

@@ -16,7 +16,15 @@ parts:
     numbered: 1
     chapters:
       - glob: book/practice/*
+  - caption: "Part IV: Beyond the likelihood"
+    numbered: 1
+    chapters:
+      - glob: book/joint/*
   - caption: Reference
     chapters:
-      - glob: book/reference/*
+      - file: book/reference/4-api
+      - file: book/reference/3-notation
+      - file: book/reference/5-speed
+      - file: book/reference/2-map
+      - file: book/reference/1-corrections
       - file: book/references

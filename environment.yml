@@ -8,13 +8,13 @@ dependencies:
   # The library
   - cloudpickle>=3.1
   - emcee>=3.1.6
-  - formulaic>=1.2
+  - formulaic>=1.2.1
   - joblib>=1.6
-  - matplotlib-base>=3.11
+  - matplotlib-base>=3.11.2
   - narwhals>=2.31
   - numpy>=2.6
   - pandas>=3.1
-  - scipy>=1.18
+  - scipy>=1.18.1
   - sympy>=1.14
   - tqdm>=4.70
   # The book

@@ -47,17 +47,19 @@ def targets():
                 texts.append(cell.source)
                 figures.add(cell.metadata.get("mystnb", {}).get("figure", {}).get("name"))
     text = "\n".join(texts)
+    glossary = text.partition("```{glossary}")[2].partition("```")[0]
     return {
         "ref": set(re.findall(r"^\((\S+)\)=$", text, re.MULTILINE)),
         "eq": set(re.findall(r"\$\$ \((\S+)\)$", text, re.MULTILINE)),
         "numref": figures | set(re.findall(r"^:name: (\S+)$", text, re.MULTILINE)),
+        "term": {line.lower() for line in re.findall(r"^\w.*", glossary, re.MULTILINE)},
         "doc": {path.stem for path in (BOOK / "reference").iterdir()},
     }
 
 
 def resolves(role, target):
     if role in targets():
-        return target in targets()[role]
+        return (target.lower() if role == "term" else target) in targets()[role]
     name = target.removeprefix("~").removeprefix("srlib.")
     try:
         attrgetter(name)(sr)
@@ -69,7 +71,7 @@ def resolves(role, target):
 def broken_links(text):
     links = re.findall(r"\{(\w+)\}`(?:[^`<]*<)?([^`>]+)>?`", text)
     assert links
-    return [target for role, target in links if not resolves(role, target)]
+    return [target for role, target in links if not resolves(role, " ".join(target.split()))]
 
 
 def entries(text, paper):

@@ -12,8 +12,11 @@ document.addEventListener("readystatechange", () => {
 document.addEventListener("DOMContentLoaded", async () => {
   const article = document.querySelector("article");
   if (!article) return;
+  // A formula's own scrollWidth would count the unseen copy that screen readers use.
+  const width = (element) =>
+    element.matches("mjx-container") ? element.firstChild.offsetWidth : element.scrollWidth;
   const scrolls = (element) =>
-    element.scrollWidth > element.clientWidth + 2 &&
+    width(element) > element.clientWidth + 2 &&
     ["auto", "scroll"].includes(getComputedStyle(element).overflowX);
   const mark = () => {
     const boxes = [...article.querySelectorAll("pre, div, dt, table, figure, mjx-container")];

@@ -3,7 +3,8 @@ async () => {
   const faults = [];
   const cut = (element) =>
     element.clientWidth > 1 &&
-    element.scrollWidth > element.clientWidth + 2 &&
+    (element.querySelector(":scope > mjx-math")?.offsetWidth ?? element.scrollWidth) >
+      element.clientWidth + 2 &&
     getComputedStyle(element).overflowX !== "visible" &&
     !element.closest("svg, mjx-assistive-mml");
   const signed = (element) =>

@@ -42,7 +42,10 @@ def work(n):
     single = sr.fit(sr.VonMises(), angles, score=sr.Hyvarinen(), fixed={"mu": 0})
     design, theta = data.iloc[:, :5], fit.params.drop("Intercept").to_dict()
     directions = stats.vonmises_fisher([0, 0, 1], 5).rvs(n, random_state=rng)
-    post = fit.posterior(rng=1, ess=1000)
+    post, curve = fit.posterior(rng=1, ess=1000), {"a": "positive", "b": "real"}
+    data["spread"] = rng.poisson(3 * data["size"])
+    sites = rng.random((min(n, 2000), 2))
+    field = np.sin(12 * sites).sum(axis=1) + rng.normal(size=len(sites)) / 2
 
     def glm(response, model, family, **options):
         formula = f"{response} ~ {TERMS}"
@@ -80,6 +83,23 @@ def work(n):
         "von Mises-Fisher": (lambda: sr.fit(sr.VonMisesFisher(3), directions),),
         "Pairwise, clusters of 5": (lambda: sr.fit(sr.EquicorrelatedNormal(5), clusters),),
         "Tsallis('auto')": (lambda: sr.regress(f"y ~ {TERMS}", data, score=sr.Tsallis("auto")),),
+        "A formula for sigma": (lambda: sr.regress([f"y ~ {TERMS}", "sigma ~ x0"], data),),
+        "A nonlinear mean": (lambda: sr.regress("size ~ a * exp(b * x0)", data, params=curve),),
+        "Robust negative binomial regression": robust("spread", sr.NegativeBinomial()),
+        "Robust Weibull regression": robust("size", sr.Weibull()),
+        "Robust GEV": (lambda: sr.fit(sr.GEV(), maxima),),
+        "CRPS": (lambda: sr.fit(sr.Normal(), heavy, score=sr.CRPS()),),
+        "time=": (lambda: sr.regress(f"y ~ {TERMS}", data, time=np.arange(n)),),
+        "RandomIntercept": (
+            lambda: sr.regress(f"y ~ {TERMS}", data, model=sr.RandomIntercept(), groups="group"),
+        ),
+        "AR1": (lambda: sr.fit(sr.AR1(), heavy),),
+        "GaussianField, at most 2,000 sites": (lambda: sr.fit(sr.GaussianField(sites), field),),
+        "MultivariateNormal, 5 columns": (lambda: sr.fit(sr.MultivariateNormal(), clusters),),
+        "GaussianGraph, 5 columns": (lambda: sr.fit(sr.GaussianGraph(), clusters),),
+        "Ising, 3 columns": (lambda: sr.fit(sr.Ising(), design.iloc[:, :3] > 0),),
+        "SineVonMises, 2 angles": (lambda: sr.fit(sr.SineVonMises(), clusters[:, :2] / 2),),
+        "Bingham": (lambda: sr.fit(sr.Bingham(), directions),),
         "conf_int, Wald": (lambda: fit.conf_int(method="wald"),),
         "conf_int": (fit.conf_int,),
         "test": (lambda: fit.test({"x0": 0.3}),),
@@ -95,7 +115,8 @@ def work(n):
         "diagnostics": (fit.diagnostics,),
         "monitor": (fit.monitor,),
         "posterior": (lambda: fit.posterior(rng=1),),
-        "predict from a posterior, 20 rows": (lambda: post.predict(data.iloc[:20]),),
+        "predict from a posterior, at most 10,000 rows": (lambda: post.predict(data[:10_000]),),
+        "Posterior.simulate, 100 draws": (lambda: post.simulate(draws=100, rng=1),),
         "exact_posterior": (lambda: sr.exact_posterior(single).interval(),),
         "expansion": (lambda: sr.expansion(fit),),
         "information": (lambda: sr.information(fit.model, fit.score, theta, design=design),),

@@ -168,7 +168,7 @@ def for_the_book(table):
     for method, title in (("interval", "Intervals"), ("posterior", "Posteriors")):
         least, most = (percent(table[f"{method}_{end}"]) for end in ("least", "most"))
         shown[title] = least.where(least == most, least + " to " + most)
-    return shown
+    return shown.set_index("Setting").iloc[::-1]
 
 
 if __name__ == "__main__":

@@ -80,8 +80,9 @@ def main():
     columns = ["Rows", "RLM", "delicatessen", "Our seconds", "Memory", "Targets"]
     write(regressions(), columns, "regressions")
     write(startups(), ["First summary", "Seconds", "Target"], "startups")
-    joint = read("joint").reset_index().drop(columns="processor")
-    write(joint.to_numpy(), joint.columns, "joint")
+    for name in ("joint", "printed"):
+        table = read(name).reset_index().drop(columns="processor")
+        write(table.to_numpy(), table.columns, name)
     sizes = [f"{rows:,} rows" for rows in read("feature")["rows"].unique()]
     write(features(), ["Call", *sizes, "Peer"], "features")
 

@@ -183,7 +183,7 @@ def test_too_many_columns_are_refused_before_they_are_built(right):
     data = pd.DataFrame({"id": np.arange(40_000) % 20_000, "y": 1.0, "x": 2.0})
     data["label"] = "no. " + data["id"].astype(str)
     tracemalloc.start()
-    with pytest.raises(sr.InferenceError, match="at most 500"):
+    with pytest.raises(sr.InferenceError, match="at most 1000"):
         sr.regress(f"y ~ {right}", data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from srlib.bayes.polynomial import Polynomial
 from srlib.engine.linalg import inverse, matrix_root
 from srlib.engine.objective import Objective
 from srlib.engine.record import Estimate, near_edge
@@ -22,7 +23,8 @@ ROOTS = ("principal", "cholesky", "symmetric")
 class Calibration:
     """The log kernel -weight (S(θ*) - S(θ̃)), where θ* = θ̃ + C (θ - θ̃) in ``coordinates``.
 
-    A tuned one has θ - ``shift`` in place of θ, and a C that is divided by ``spread``.
+    A tuned one has θ - ``shift`` in place of θ, and a C that is divided by ``spread``. A
+    ``polynomial`` may stand in for S.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Calibration:
     weight: float
     spread: np.ndarray
     shift: np.ndarray
+    polynomial: Polynomial | None = None
 
     @cached_property
     def mode(self) -> np.ndarray:
@@ -69,7 +72,12 @@ class Calibration:
     def log_kernel(self, theta: np.ndarray) -> np.ndarray:
         """Evaluate at (batch, k); minus infinity where θ* leaves the parameter space."""
         star = self.stretch(theta, self.C)
-        result = self.weight * (self.least - self.objective.total(star))
+        rise = (
+            self.polynomial.rise(star)
+            if self.polynomial
+            else self.objective.total(star) - self.least
+        )
+        result = -self.weight * rise
         for j, domain in enumerate(self.objective.chart.domains):
             if domain.period:  # a stretched angle must not come round to the mode again
                 result[np.abs(star[:, j] - self.estimate[j]) > domain.period / 2] = -np.inf

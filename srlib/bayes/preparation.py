@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from srlib.bayes.bootstrap import check_simulable, covering_limits
 from srlib.bayes.calibration import Calibration, calibrate
 from srlib.bayes.importance import Weighted, weigh
 from srlib.bayes.pilot import Pilot, explore
+from srlib.bayes.polynomial import Polynomial
 from srlib.bayes.proposal import FEW
 from srlib.bayes.region import settle, whole_domain
 from srlib.bayes.spread import (
@@ -32,11 +34,13 @@ from srlib.bayes.target import Frame, Target
 from srlib.engine.assembled import Assembled
 from srlib.engine.joint.vectors import Vectors
 from srlib.engine.record import Estimate
-from srlib.errors import fixed_stream
+from srlib.errors import InferenceError, fixed_stream
 from srlib.priors.prior import Prior, build_prior
 from srlib.reading.parameters import read_bounds
 
 _TEMPERINGS = 6
+_NO_SHARE = 1e-6  # of the posterior, at a rival minimum
+_SLACK = 0.05  # in log density, at the furthest of 2,000 draws
 
 
 def prepare(
@@ -50,6 +54,39 @@ def prepare(
     progress: Callable[[int], object] = int,
 ) -> tuple[Target, Pilot | None]:
     """The posterior on its final region, with a pilot sample if it has few enough parameters."""
+    options = rng, prior, calibration, root, coordinates, bounds, progress
+    alone = not (fitted.at_boundary or fitted.rival_share[0] > _NO_SHARE)
+    if alone and (polynomial := Polynomial.of(fitted.objective, fitted.theta)):
+        with suppress(InferenceError):  # the score itself will show whether that was real
+            target, pilot = _prepared(fitted, polynomial, *options)
+            if _is_faithful(target, pilot):
+                return target, pilot
+    return _prepared(fitted, None, *options)
+
+
+def _is_faithful(target: Target, pilot: Pilot | None) -> bool:
+    """Whether the polynomial agrees with the score in both tails of each parameter, and beyond."""
+    if pilot is None:
+        return False
+    kernel, exact = target.calibration, replace(target.calibration, polynomial=None)
+    v = pilot.v[fixed_stream().choice(len(pilot.v), 2000, p=pilot.weights)]
+    theta = kernel.objective.chart.from_line(target.frame.to_point(v)[0])
+    heights = kernel.log_kernel(theta)
+    tails = np.unique(np.r_[v.argmin(axis=0), v.argmax(axis=0), heights.argmin()])
+    return bool(np.abs(exact.log_kernel(theta[tails]) - heights[tails]).max() < _SLACK)
+
+
+def _prepared(
+    fitted: Estimate,
+    polynomial: Polynomial | None,
+    rng: np.random.Generator,
+    prior: Any,
+    calibration: str,
+    root: str,
+    coordinates: Any,
+    bounds: Any,
+    progress: Callable[[int], object],
+) -> tuple[Target, Pilot | None]:
     objective, normalised = fitted.objective, calibration in ("normalised", "bootstrap")
     if normalised and fitted.moderation:
         fitted = with_t_tails(fitted)
@@ -65,6 +102,7 @@ def prepare(
         return settle(widened(fitted, kernel.spread), unbounded(kernel, density, within), within)
 
     kernel, density = calibrate(fitted, calibration, root, coordinates), build_prior(fitted, prior)
+    kernel = replace(kernel, polynomial=polynomial)
     untuned = not objective.nuisance if fitted.moderation else np.isinf(fitted.df[0]).all()
     if calibration == "bootstrap":
         check_simulable(fitted)

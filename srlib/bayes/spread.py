@@ -15,9 +15,11 @@ from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import t_over_normal
 from srlib.errors import fixed_stream
+from srlib.inference.auto import EXPANSION_WORK
 from srlib.inference.intervals import limits
 from srlib.priors.prior import Factor, Prior
 
+_MANY_ROWS = 10_000  # from here on, the default limits are as good as those of r_S
 _LEAST_SPREAD = 0.85
 
 
@@ -149,7 +151,10 @@ def like_intervals(fitted: Estimate, kernel: Calibration, draws: Weighted) -> Ca
         goal.spread[place] = np.exp(np.log(2 * ndtri(TAILS[1]) * errors / lengths).mean())
     fits, chart, left = fitted, objective.chart, np.arange(k) >= objective.q
     expands = not (fits.counts or objective.without_expansions)
-    quick = left & ~fits.located & fits.regular & expands & (objective.q**2 <= objective.n)
+    quick = (
+        left & ~fits.located & fits.regular & expands & (objective.q**2 <= objective.n < _MANY_ROWS)
+    )
+    quick &= float(objective.n) * k**3 < EXPANSION_WORK
     for method, suited in (("skew", quick), ("auto", True)):
         if (which := np.flatnonzero(left & suited)).size:
             ends = limits(fits, which, 2 * TAILS[0], method, fixed_stream())[0].T

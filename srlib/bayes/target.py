@@ -92,10 +92,14 @@ class Target:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the prior is, and how it was made proper, in sentences."""
+        """What the prior is, and what else was done to the density, in sentences."""
         objective, notes = self.calibration.objective, [*self.prior.notes]
         if isinstance(objective, Assembled) and self.prior.name.endswith("reference"):
             notes.insert(0, f"This model's default prior is {objective.prior_in_words}.")
+        if self.calibration.polynomial:
+            notes.append(
+                "A cubic stands in for the score, and was checked against it in the tails."
+            )
         return (*notes, *([self.taper.note] if self.taper else []))
 
     def ridges(self) -> Iterator[tuple[int, np.ndarray]]:
@@ -124,7 +128,7 @@ class Target:
         objective, result = self.calibration.objective, np.full(len(point), -np.inf)
         inside = np.flatnonzero(self.contains(point))
         inside = inside[objective.admits(objective.chart.from_line(point[inside]))]
-        width = max(min(_WORK // objective.n, 8192), 1)
+        width = 2048 if self.calibration.polynomial else max(min(_WORK // objective.n, 8192), 1)
         for left in range(0, len(inside), width):
             rows = inside[left : left + width]
             at = point.T.take(rows, axis=1).T

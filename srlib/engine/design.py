@@ -14,8 +14,9 @@ from srlib.engine.linalg import equilibrate
 from srlib.errors import InferenceError, listing
 from srlib.models.domains import REAL, Domain
 
-MAX_COEFFICIENTS = 500
+MAX_COEFFICIENTS = 1000
 _QR_ROWS = 2048
+_SYMMETRIC = 2**22  # operations
 
 
 class Factor(NamedTuple):
@@ -125,7 +126,14 @@ class Design(Columns):
             return np.asarray(weights)[..., None] * self._gram
         if len(weights) > p and n * p * p < 1e7:
             return (weights @ self._outer_products).reshape(len(weights), p, p)
-        return (self.matrix.T * weights[:, None, :]) @ self.matrix
+        if n * p * p < _SYMMETRIC:
+            return (self.matrix.T * weights[:, None, :]) @ self.matrix
+        grams = np.empty((len(weights), p, p))
+        for gram, own in zip(grams, weights, strict=True):  # a square costs half a product
+            root = self.matrix.T * np.sqrt(np.abs(own))
+            negative = root[:, own < 0]
+            gram[:] = root @ root.T - 2 * (negative @ negative.T)
+        return grams
 
     @cached_property
     def leverage(self) -> np.ndarray:

@@ -147,7 +147,8 @@ def expected(objective: Objective, theta: np.ndarray) -> Sandwich:
 def _weighted_sum(
     objective: Objective, theta: np.ndarray, local: np.ndarray, power: int
 ) -> np.ndarray:
-    if objective.weights is None or local.shape[1] > 1 or objective.n < CHUNK:
+    small = objective.n < CHUNK and objective.n * theta.shape[1] ** 2 < 2**22
+    if objective.weights is None or local.shape[1] > 1 or small:
         return _sum_over_rows(objective, theta, objective.weighted(local, power))
     # Rows that are alike sum at no cost, so only the few with less than full weight are visited.
     light = objective.reduced

@@ -151,13 +151,12 @@ def _magnitude(objective: Objective, point: np.ndarray) -> np.ndarray:
 def _examine(objective: Objective, point: np.ndarray, directions: np.ndarray | None) -> _Local:
     chart = objective.chart
     value, size, gradient, hessian = objective.totals(chart.from_line(point.T))
-    for j, domain in enumerate(chart.domains):
-        if domain.edges:
-            slope = domain.slope(point[j])
-            gradient[:, j] *= slope
-            hessian[:, j] *= slope[:, None]
-            hessian[:, :, j] *= slope[:, None]
-            hessian[:, j, j] += gradient[:, j] * domain.bend(point[j])
+    for j in np.flatnonzero(chart.bounded).tolist():
+        slope = chart.domains[j].slope(point[j])
+        gradient[:, j] *= slope
+        hessian[:, j] *= slope[:, None]
+        hessian[:, :, j] *= slope[:, None]
+        hessian[:, j, j] += gradient[:, j] * chart.domains[j].bend(point[j])
     curvature = hessian.diagonal(axis1=1, axis2=2).T
     if directions is not None:
         gradient = np.einsum("bj,bjm->bm", gradient, directions)

@@ -3,7 +3,7 @@
 Errors are shifts of the 2.5% points on the normal scale; a shift of 0.07 moves a tail by 0.4%.
 Wald and r_adj are judged by the terms that they leave out. r_S has removed those terms, so it is
 judged by their size, which foretells the next ones. Where all three fail, the bootstrap serves
-if it is quick enough.
+if it is quick enough. In a very large regression, so does whichever method is quick enough.
 """
 
 from __future__ import annotations
@@ -30,6 +30,9 @@ MAX_DRIFT = 0.1  # this shift moves the two tails in opposite ways, and so spare
 
 _Z2 = 1.96**2
 _SCREEN_ROWS = 1000
+EXPANSION_WORK, _PROFILE_WORK = 2e8, 2e10  # each is a second or two
+_PRECISE = 0.02  # a scale with this relative error is too nearly normal to need a profile
+_FEW = 8  # parameters
 _STEP = 0.01  # standard errors, for finite differences
 
 
@@ -43,26 +46,42 @@ def first_choice(null: Null) -> np.ndarray:
         return np.where(irregular, "adjusted", "wald").astype(object)
     if not fits.modelled or len(objective.variables) > MAX_VARIABLES:
         # Without the model's cumulants, the ratio at least keeps an interval inside its domain.
-        curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > 0.02)
+        curved = objective.chart.bounded[null.which] & (pick(fits.strides, null.which) > _PRECISE)
         return np.where(curved[:, 0] | irregular, "adjusted", "wald").astype(object)
     if objective.without_expansions:
         return np.full(len(null), "adjusted", dtype=object)
-    k = len(objective.names)
-    choice = np.full(len(null), "skew" if k <= MAX_PARAMETERS else last_resort(fits), dtype=object)
+    k, coefficient = len(objective.names), null.which[:, 0] < objective.q
+    work = float(objective.n) * k**3  # of the third-order arrays, and of a profile for each name
+    expands = k <= MAX_PARAMETERS and work < EXPANSION_WORK
+    choice = np.full(len(null), "skew" if expands else last_resort(fits), dtype=object)
     if fits.counts and len(objective.variables) == 1:
         choice[:] = "adjusted"
     # Estimating k parameters inflates every pivot's variance by about this much. A t quantile
     # allows for that already, unless a shape is free.
     exact = fits.located & (not objective.shapes)
     room = TOLERANCE - (k + 3) / objective.n * ~exact[null.which[:, 0]]
-    if (which := np.flatnonzero(room > 0)).size:
+    plain = (
+        coefficient & (work > EXPANSION_WORK) & (exact[null.which[:, 0]] | (work > _PROFILE_WORK))
+    )
+    plain |= (
+        (work > _PROFILE_WORK)
+        & (pick(fits.strides, null.which)[:, 0] < _PRECISE)
+        & bool(fits.moderation)
+    )
+    if (which := np.flatnonzero((room > 0) & ~plain)).size:
         wald, adjusted = _leading_errors(null.take(which))
         # Wald's leading terms can cancel by chance, while the next, from an edge, is still large.
         strides = pick(fits.strides * objective.chart.bounded, null.which)[which, 0]
         wald += 2 * strides**2
         choice[which[adjusted < room[which]]] = "adjusted"
         choice[which[wald < room[which]]] = "wald"
-    choice[wald_share(null) == 1] = "wald"
+    if k > _FEW and (which := np.flatnonzero((choice == "skew") & ~coefficient)).size:
+        # Many coefficients move a scale's root so far that r_S would be found, only to be refused.
+        terms = Cumulants(objective.take(which), fits.take(which).theta, 3).root(
+            null.rows[which, 0]
+        )
+        choice[which[terms.m**2 > (1.1 * MAX_MEAN) ** 2 * terms.mu1]] = last_resort(fits)
+    choice[plain | (wald_share(null) == 1)] = "wald"
     choice[irregular] = last_resort(fits)
     return choice
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -127,9 +128,8 @@ class Chart:
     def _each(self, method: Callable[..., np.ndarray], values: np.ndarray, real: Any) -> np.ndarray:
         result = np.empty_like(values, dtype=float)
         result[...] = real
-        for j, domain in enumerate(self.domains):
-            if domain.edges:
-                result[..., j] = method(domain, values[..., j])
+        for j in np.flatnonzero(self.bounded).tolist():
+            result[..., j] = method(self.domains[j], values[..., j])
         return result
 
     def to_line(self, theta: np.ndarray) -> np.ndarray:
@@ -162,22 +162,22 @@ class Chart:
         nudge = 1e-6 * np.where(np.isfinite(high - low), high - low, 1.0)
         return theta + nudge * (theta == low) - nudge * (theta == high)
 
-    @property
+    @cached_property
     def low(self) -> np.ndarray:
         """The lower end of each domain."""
         return np.array([domain.low for domain in self.domains])
 
-    @property
+    @cached_property
     def high(self) -> np.ndarray:
         """The upper end of each domain."""
         return np.array([domain.high for domain in self.domains])
 
-    @property
+    @cached_property
     def bounded(self) -> np.ndarray:
         """Which domains have an edge."""
         return np.array([domain.edges > 0 for domain in self.domains])
 
-    @property
+    @cached_property
     def half_turn(self) -> np.ndarray:
         """Half the period of each angle, and infinity for the other parameters."""
         return np.array([(domain.period or math.inf) / 2 for domain in self.domains])

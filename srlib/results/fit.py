@@ -275,7 +275,8 @@ class Fit:
         """Sample the SR-posterior with emcee; `Posterior` gives its formula.
 
         K is the curvature of the total score, J the variance of its gradient, G = K J⁻¹ K the
-        Godambe information, and k the number of parameters.
+        Godambe information, and k the number of parameters. From 10,000 rows, a cubic stands in for
+        the score if it is within 0.05 of the log density in every parameter's tails.
 
         Parameters
         ----------
@@ -321,7 +322,7 @@ class Fit:
             no 95% limit by more than 2% of the interval's width.
         ess
             The effective draws that every parameter must reach, from 100 to 1,000,000; times the
-            number of parameters, at most 20,000,000.
+            number of parameters, at most 25,000,000.
         rng
             A seed or a NumPy ``Generator``. The same seed gives the same draws.
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _DIMENSIONS = ("chain", "draw", "row", "column")
 MAX_ESS = 1_000_000
-_MAX_VALUES = 2 * 10**7  # effective draws times parameters
+_MAX_VALUES = 25 * 10**6  # effective draws times parameters
 
 
 @dataclass(frozen=True, eq=False, repr=False)

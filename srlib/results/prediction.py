@@ -14,6 +14,7 @@ from scipy.special import ndtri, stdtrit
 from srlib.engine import residuals
 from srlib.engine.deletion import with_deletions
 from srlib.engine.ladder import SUBSAMPLE
+from srlib.engine.objective import Objective
 from srlib.engine.ordering import thinned
 from srlib.engine.record import Estimate
 from srlib.engine.uncertainty import t_over_normal
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_POSTERIOR_ROWS = 20_000
 _SIMULATED = 20_000  # observations for each row; a 2.5% point is then good to 0.02 of an sd
+_SORTED, _FEWEST = 4 * 10**7, 4000  # draws for all the rows together, and at least for each
 _STEP = 0.003  # in standard errors
 
 
@@ -90,6 +92,8 @@ class Predictor:
         scores = np.r_[ndtri(tail), -ndtri(tail), self._scores(tail)]
 
         def in_pieces(rows: Rows) -> pd.DataFrame:
+            if _differ_by_a_shift(rows):
+                return _from_shifted_draws(rows, draws, tail, scores)
             pieces = (rows.take(slice(top, top + 32)) for top in range(0, len(rows.index), 32))
             return pd.concat([_from_draws(piece, draws, tail, scores) for piece in pieces])
 
@@ -205,6 +209,49 @@ def _from_draws(rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray) 
     limits = np.quantile(simulated, [tail, 1 - tail], axis=1, method="inverted_cdf").T
     limits = limits if model.support.discrete else model.support.to_line(limits)
     return _table(rows, median, summary, limits + plain[:, 2:4] - plain[:, :2], along[..., 0])
+
+
+def _differ_by_a_shift(rows: Rows) -> bool:
+    objective = rows.objective
+    by_row = objective.known or any(np.ndim(value) == 2 for value in objective.fixed.values())
+    return objective.located and objective.alike and not (by_row or objective.model.support.period)
+
+
+def _from_shifted_draws(
+    rows: Rows, draws: np.ndarray, tail: float, scores: np.ndarray
+) -> pd.DataFrame:
+    """`_from_draws` for rows with one law of errors, which is then simulated only once."""
+    objective, first = rows.objective, rows.take(slice(1))
+    size = max(_SORTED // objective.n, _FEWEST)
+    draws = draws[np.linspace(0, len(draws) - 1, min(len(draws), size)).astype(int)]
+    theta, local = (
+        objective.from_named(draws),
+        first.local(draws) * (np.arange(len(objective.variables)) > 0),
+    )
+    values = {name: value[..., None] for name, value in first.values(local).items()}
+    repeats = 10 * _SIMULATED // len(draws) if objective.model.sample else 4
+    errors = quadrature.draw(
+        objective.model, values, (1, len(draws), repeats), fixed_stream()
+    ).ravel()
+    # Evenly spaced ones of the sorted errors, each with its own draw, stand for them all.
+    ranks = (np.arange(count := min(size, _SIMULATED)) + 0.5) * len(errors) / count
+    chosen, excess = errors.argsort()[ranks.astype(int)], first.mean(local)[0]
+    plain = first.quantiles(np.median(local, axis=1), scores)[0]
+
+    def summarised(at: np.ndarray, extra: np.ndarray, part: Objective) -> list[np.ndarray]:
+        assert part.main
+        values = part.main.predictor(at[:, : part.p], by_column=True).T + extra
+        mean = values.mean(axis=1)
+        gaps = np.subtract(values, mean[:, None], out=values).astype(np.float32)  # sorts faster
+        gaps.sort(axis=1)
+        ends = gaps[:, np.clip(np.array([tail, 1 - tail]) * len(at), 0, len(at) - 1).astype(int)]
+        return [mean, np.sqrt(np.einsum("is,is->i", values, values) / len(at)), *(mean + ends.T)]
+
+    parts = [objective.rows(slice(top, top + 16)) for top in range(0, objective.n, 16)]
+    means = np.hstack([summarised(theta, excess, part) for part in parts])
+    paired = theta[chosen // repeats], errors[chosen]
+    limits = np.hstack([summarised(*paired, part)[2:] for part in parts])
+    return _table(rows, local[0], means.T, limits.T + plain[2:] - plain[:2])
 
 
 def _table(

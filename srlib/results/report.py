@@ -59,7 +59,9 @@ class Summary:
     def _text(self, shown: Sequence[str] = ()) -> pd.DataFrame:
         """Show each row to the digits that its own uncertainty supports."""
         table = self.table.loc[list(shown)] if shown else self.table
-        text = pd.DataFrame([_format_row(row) for _, row in table.iterrows()], list(table.index))
+        text = pd.DataFrame(
+            [_format_row(row) for row in table.to_dict("records")], list(table.index)
+        )
         return text.loc[:, (text != "").any()]
 
 
@@ -153,7 +155,7 @@ _FORMATS: dict[str, Callable] = {"ess": "{:.0f}".format, "tail_ess": "{:.0f}".fo
 _FORMATS |= {"rhat": "{:.3f}".format, "method": str, "pvalue": _pvalue}
 
 
-def _format_row(row: pd.Series) -> dict[str, str]:
+def _format_row(row: dict) -> dict[str, str]:
     spread = row.get("se", row.get("sd", np.nan))
     return {
         column: _FORMATS[column](value) if column in _FORMATS else _rounded(value, spread)

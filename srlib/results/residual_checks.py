@@ -60,24 +60,25 @@ def _unequal_spread(fitted: Estimate, rows: np.ndarray, z: np.ndarray) -> str | 
     if not (objective.main and objective.p):
         return None
     design = objective.main.covariates.rows(rows)
-    X = pd.DataFrame(design.columns(), columns=[repr(name) for name in design.names])
-    X = (X / X.abs().max()).round(9)
-    levels = X.columns[design.discrete]
-    if X.shape[1] > 2:
-        X["the fitted value"] = objective.rows(rows).predictor(fitted.theta)[0]
-    distances = (X - X.median()).abs().drop(columns=levels)
-    X = X.join(distances.add_prefix("the distance of ").add_suffix(" from its median"))
-    if fitted.spreads:  # the levels' own spreads have been fitted, and reported
-        X = X.drop(columns=[*levels, *X.filter(like="the fitted value")])
-    ranks, size = X.loc[:, X.nunique() > 1].rank(), np.minimum(np.abs(z), _CAP)
-    if ranks.empty:
+    X, names = design.columns(), [repr(name) for name in design.names]
+    X, levels = (X / np.abs(X).max(axis=0)).round(9), design.discrete
+    if len(names) > 2 and not fitted.spreads:
+        X, levels = np.c_[X, objective.rows(rows).predictor(fitted.theta)[0]], np.r_[levels, False]
+        names.append("the fitted value")
+    distances = np.abs(X - np.median(X, axis=0))
+    names += [f"the distance of {name} from its median" for name in names]
+    # Where the levels have their own spreads, those have been fitted, and reported.
+    X, used = np.c_[X, distances], np.r_[~levels | (not fitted.spreads), ~levels]
+    if not (used := np.flatnonzero(used & (np.ptp(X, axis=0) > 0))).size:
         return None
-    correlations = pd.Series(np.corrcoef(size, ranks.T)[0, 1:], ranks.columns)
-    r = correlations[name := correlations.abs().idxmax()]
+    ranks, size = pd.DataFrame(X[:, used]).rank().to_numpy(), np.minimum(np.abs(z), _CAP)
+    ranks, size = ranks - ranks.mean(axis=0), size - size.mean()
+    correlations = size @ ranks / np.linalg.norm(ranks, axis=0) / np.linalg.norm(size)
+    r, name = correlations[j := np.abs(correlations).argmax()], names[used[j]]
     tail = stdtr(len(z) - 2, -abs(r) * np.sqrt((len(z) - 2) / (1 - r**2)))
     if not 2 * tail * len(correlations) < _LEVEL:
         return None
-    upper = (ranks[name] > ranks[name].mean()).to_numpy()
+    upper = ranks[:, j] > 0
     ratio = np.sqrt(np.mean(z[upper] ** 2) / np.mean(z[~upper] ** 2))
     return (
         f"The residuals' spread is unequal: it {'grows' if r > 0 else 'shrinks'} with {name}, at "

@@ -51,6 +51,15 @@ def rayleigh():
     )
 
 
+def independent():
+    return sr.Model(
+        lambda x, rate: -rate.dot(x),
+        params={"rate": "positive vector"},
+        support="positive",
+        normalised=False,
+    )
+
+
 def poles():
     return stats.vonmises_fisher([0.6, 0, -0.8], 20).rvs(30, random_state=1)
 
@@ -92,6 +101,14 @@ PORTABLE = {
         information="expected",
     ),
     "direction": lambda: sr.fit(sr.VonMisesFisher(3), poles()),
+    "graph": lambda: sr.fit(sr.GaussianGraph(), sr.datasets.marks().iloc[:, :4]),
+    "scatter": lambda: sr.fit(sr.MultivariateNormal(), np.log(sr.datasets.animals())),
+    "arrays": lambda: sr.fit(independent(), sr.datasets.marks(), fixed={"rate[ALG]": 0.02}),
+    "clusters": lambda: sr.regress("y ~ x", table(), model=sr.RandomIntercept(), groups="g"),
+    "serial": lambda: sr.regress("y ~ x", table(), time=np.arange(60)),
+    "field": lambda: sr.regress(
+        "np.log(zinc) ~ 1", sr.datasets.meuse()[:60], model=sr.GaussianField(["x", "y"])
+    ),
 }
 FITS = PORTABLE | {
     "function": with_a_function,
@@ -109,7 +126,12 @@ FITS = PORTABLE | {
         sr.VonMisesFisher(3), poles(), fixed={"mu_1": 0.6, "mu_2": 0, "mu_3": -0.8}
     ),
 }
-POSTERIORS = {"raised": {}, "sample": {"prior": {"mu": stats.norm(25, 2)}}, "direction": {}}
+POSTERIORS = {
+    "raised": {},
+    "sample": {"prior": {"mu": stats.norm(25, 2)}},
+    "direction": {},
+    "graph": {},
+}
 
 
 def answers(result):

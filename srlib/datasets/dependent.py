@@ -46,6 +46,8 @@ def coronary() -> pd.DataFrame:
     Notes
     -----
     Source: Reinis et al. (1981), *Bratisl Lek Listy* 76.
+    In the copy that the R package gRbase carries, 67 men have the other value of ``M. Work``. The
+    book's chapter on binary variables finds them, and fits both versions.
     Carried by the R package bnlearn, under the GPL, version 2 or later.
 
     Examples

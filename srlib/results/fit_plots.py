@@ -33,7 +33,9 @@ def plot_rows(rows: pd.DataFrame, outlying: np.ndarray) -> Figure:
         views.append((rows["leverage"], residual, "leverage", "quantile residual"))
     else:
         views.append((rows["influence"], residual, "influence", "quantile residual"))
-    figure, axes = plt.subplots(2, 2, figsize=(7, 5.6), layout="constrained", FigureClass=ShownOnce)
+    figure, axes = plt.subplots(
+        2, 2, figsize=(5.6, 5.4), layout="constrained", FigureClass=ShownOnce
+    )
     for ax, (x, y, xlabel, ylabel) in zip(axes.flat, views, strict=True):
         labelled = scatter_rows(ax, np.asarray(x), np.asarray(y), np.abs(residual), outlying)
         ax.set(xlabel=xlabel, ylabel=ylabel)

@@ -28,7 +28,7 @@ _GRID = 200
 
 def _two_panels(**options: Any) -> tuple[Figure, Axes, Axes]:
     figure, axes = plt.subplots(
-        1, 2, figsize=(7, 3.7), layout="constrained", FigureClass=ShownOnce, **options
+        1, 2, figsize=(6.2, 3.4), layout="constrained", FigureClass=ShownOnce, **options
     )
     return figure, *axes
 

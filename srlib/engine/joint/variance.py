@@ -18,7 +18,7 @@ _VALUES = 2**22  # in each array of rows' gradients
 _MAX_LEVERAGE = 0.9
 _ENOUGH = 1.5  # units for each parameter; with fewer, their J is singular or nearly so
 _REFITS, _MAX_REFITTED = 400, 200_000  # samples, and their tuples in all
-_STEEPEST = 0.25
+_STEEPEST, _FEWEST = 0.25, 4  # the growth and the degrees of freedom of a bounded parameter
 _STEPS = 4  # of Newton's method; a median needs only the nearer refits to be exact
 
 
@@ -146,11 +146,13 @@ def _simulated(objective: Paired, theta: np.ndarray) -> tuple[np.ndarray, ...]:
     growth = np.nan_to_num(np.einsum("ij,ij->j", V, slopes) / np.sqrt(np.diag(V))) * (
         np.arange(k) >= p
     )
-    # A slope measured here says little of limits that would lie many times further out.
-    growth = np.clip(growth, -_STEEPEST, _STEEPEST * np.where(np.isinf(chart.high), 2, 1))
     rest = np.nan_to_num(np.einsum("ij,il,lj->j", slopes, V, slopes)) - growth**2
     # The logarithm of a standard error on df degrees of freedom has the variance 1 / (2 df - 2).
-    return K, J, 1 + 1 / (2 * np.maximum(rest, 0) + 1 / replicates), (theta - centre)[0], growth
+    df = 1 + 1 / (2 * np.maximum(rest, 0) + 1 / replicates)
+    # A slope that is measured here says little of limits that would lie many times further out.
+    growth = np.clip(growth, -_STEEPEST, _STEEPEST * np.where(np.isinf(chart.high), 2, 1))
+    df[p:] = np.maximum(df[p:], _FEWEST)
+    return K, J, df, (theta - centre)[0], growth
 
 
 def _median_bias(objective: Paired, theta: np.ndarray) -> np.ndarray:

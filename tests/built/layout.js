@@ -6,7 +6,7 @@ async () => {
     (element.querySelector(":scope > mjx-math")?.offsetWidth ?? element.scrollWidth) >
       element.clientWidth + 2 &&
     getComputedStyle(element).overflowX !== "visible" &&
-    !element.closest("svg, mjx-assistive-mml");
+    !element.closest("svg, mjx-math, mjx-assistive-mml");
   const signed = (element) =>
     element.matches(".scrolls") && getComputedStyle(element).boxShadow !== "none";
 

@@ -18,13 +18,19 @@ document.addEventListener("DOMContentLoaded", async () => {
   const scrolls = (element) =>
     width(element) > element.clientWidth + 2 &&
     ["auto", "scroll"].includes(getComputedStyle(element).overflowX);
+  // A mark can itself change what overflows, so it stays until the page's width changes.
+  let measuredAt;
   const mark = () => {
     const boxes = [...article.querySelectorAll("pre, div, dt, table, figure, mjx-container")];
-    const cut = new Set(boxes.filter(scrolls));
-    for (const box of boxes) box.classList.toggle("scrolls", cut.has(box));
+    if (article.clientWidth !== measuredAt) {
+      for (const box of article.querySelectorAll(".scrolls")) box.classList.remove("scrolls");
+      measuredAt = article.clientWidth;
+    }
+    for (const box of boxes.filter(scrolls)) box.classList.add("scrolls");
   };
   new ResizeObserver(() => requestAnimationFrame(mark)).observe(article);
   await window.MathJax?.startup?.promise;
   await document.fonts.ready;
+  measuredAt = null; // raw TeX is wider than the formula that replaces it
   mark();
 });

@@ -45,7 +45,7 @@ def work(n):
     post, curve = fit.posterior(rng=1, ess=1000), {"a": "positive", "b": "real"}
     data["spread"] = rng.poisson(3 * data["size"])
     sites = rng.random((min(n, 2000), 2))
-    field = np.sin(12 * sites).sum(axis=1) + rng.normal(size=len(sites)) / 2
+    field = np.sin(5 * sites).sum(axis=1) + rng.normal(size=len(sites)) / 3
 
     def glm(response, model, family, **options):
         formula = f"{response} ~ {TERMS}"

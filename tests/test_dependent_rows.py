@@ -183,6 +183,12 @@ def test_a_nugget_of_zero_still_has_intervals():
     assert (table["lower"] < table["upper"]).all()
 
 
+def test_a_field_with_no_correlation_is_sent_to_the_normal_model():
+    sites = np.indices((8, 8)).reshape(2, -1).T
+    with pytest.raises(sr.InferenceError, match=r"use Normal\(\)"):
+        sr.fit(sr.GaussianField(sites), (-1.0) ** sites.sum(axis=1) + sites[:, 0] / 100)
+
+
 def test_lake_huron_gets_the_standard_error_of_gls():
     fit, plain = (sr.regress("level ~ year", HURON, time=time) for time in ("year", None))
     assert fit.information == "serial"

@@ -20,12 +20,22 @@ def test_the_cubic_gives_the_gamma_posterior_of_a_rate():
     post, exact = fit.posterior(calibration="none", **FLAT), stats.gamma(10_001, scale=1 / x.sum())
     rates = exact.ppf([1e-4, 0.5, 1 - 1e-4])
     assert has_cubic(post)
-    assert np.ptp(post.logpdf(rate=rates) - exact.logpdf(rates)) < 0.01
+    many = np.resize(rates, 200_000)  # so many values get the cubic, and a few the score itself
+    assert 1e-6 < np.ptp(post.logpdf(rate=many) - exact.logpdf(many)) < 0.01
+    assert np.ptp(post.logpdf(rate=rates) - exact.logpdf(rates)) < 1e-8
     assert (
         np.ptp(stats.norm(fit.params["rate"], fit.bse["rate"]).logpdf(rates) - exact.logpdf(rates))
         > 0.1
     )
     assert standard_errors_off(exact.cdf(post.chain[..., 0]), 0.5) < 4
+
+
+def test_quadrature_never_takes_the_cubic():
+    x = np.random.default_rng(1).exponential(size=10_000)
+    fit = sr.fit(sr.Exponential(), x, score=sr.LogScore(), information="expected")
+    found = sr.exact_posterior(fit, prior="flat", calibration="none").interval(1e-4)
+    exact = stats.gamma(10_001, scale=1 / x.sum()).interval(1 - 1e-4)
+    assert_allclose(np.ravel(found), exact, rtol=1e-7)
 
 
 def test_rare_events_send_the_posterior_back_to_the_score_itself():

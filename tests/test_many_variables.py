@@ -233,6 +233,14 @@ def test_a_derived_correlation_stays_below_one():
     assert 0.8 < row["lower"] < row["estimate"] < row["upper"] < 1
 
 
+def test_clean_samples_keep_the_efficiency_of_their_covariance():
+    samples = np.random.default_rng(7).normal(size=(40, 200, 5))
+    fits = [sr.fit(sr.MultivariateNormal(), x) for x in samples]
+    assert sum(fit.score.gamma > 1.14 for fit in fits) <= 2
+    errors = [np.square(fit.array("cov").to_numpy() - np.eye(5)).sum() for fit in fits]
+    assert sum(np.square(np.cov(x.T) - np.eye(5)).sum() for x in samples) > 0.85 * sum(errors)
+
+
 def test_skewed_real_data_keep_most_of_their_rows():
     assert (sr.fit(sr.MultivariateNormal(), sr.datasets.sachs()).weights > 0.25).mean() > 0.6
 

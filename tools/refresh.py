@@ -22,17 +22,22 @@ METADATA = {
 }
 
 
-def refresh(path):
-    """Run the notebook at `path` and rewrite it; leave it as it was if a cell fails."""
-    notebook = nbformat.read(path, as_version=4)
-    notebook.metadata = nbformat.from_dict(METADATA)
-    notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
+def execute(notebook, path):
+    """Run a notebook in place, in the folder of `path`."""
     NotebookClient(
         notebook,
         record_timing=False,
         coalesce_streams=True,
         resources={"metadata": {"path": path.parent}},
     ).execute()
+
+
+def refresh(path):
+    """Run the notebook at `path` and rewrite it; leave it as it was if a cell fails."""
+    notebook = nbformat.read(path, as_version=4)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
+    execute(notebook, path)
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         for output in cell.get("outputs", []):

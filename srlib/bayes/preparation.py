@@ -52,11 +52,16 @@ def prepare(
     coordinates: Any = None,
     bounds: Any = None,
     progress: Callable[[int], object] = int,
+    *,
+    exact: bool = False,
 ) -> tuple[Target, Pilot | None]:
-    """The posterior on its final region, with a pilot sample if it has few enough parameters."""
+    """The posterior on its final region, with a pilot sample if it has few enough parameters.
+
+    Unless it must be ``exact``, a `Polynomial` stands in for the score if the two agree.
+    """
     options = rng, prior, calibration, root, coordinates, bounds, progress
     alone = not (fitted.at_boundary or fitted.rival_share[0] > _NO_SHARE)
-    if alone and (polynomial := Polynomial.of(fitted.objective, fitted.theta)):
+    if alone and not exact and (polynomial := Polynomial.of(fitted.objective, fitted.theta)):
         with suppress(InferenceError):  # the score itself will show whether that was real
             target, pilot = _prepared(fitted, polynomial, *options)
             if _is_faithful(target, pilot):

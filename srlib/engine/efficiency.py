@@ -47,7 +47,7 @@ def tuned(objective: Objective, theta: np.ndarray) -> Objective:
     if wanted is None:
         return objective
     if isinstance(objective, Assembled):
-        return objective.scored_by(objective.score, np.full(1, 1 + _of_normals(objective, wanted)))
+        return objective.scored_by(objective.score, np.full(1, 1 + normal_alpha(objective, wanted)))
     best = _variance_at_gamma_one(objective, theta)
     excess = _excess(objective, theta, best, wanted)
     usable = np.flatnonzero(np.isfinite(best).all(axis=(1, 2)))
@@ -73,7 +73,7 @@ def tuned(objective: Objective, theta: np.ndarray) -> Objective:
 def efficient_alpha(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """The gamma - 1 of efficiency 0.95 at each row of ``theta``, and at most the normal's."""
     if isinstance(objective, Assembled):
-        return np.full(len(theta), _of_normals(objective, 0.95))
+        return np.full(len(theta), normal_alpha(objective, 0.95))
     alpha = np.full(len(theta), NORMAL_ALPHA)
     if objective.loss.may_vanish:  # near a moving end the likelihood's information can be infinite
         return alpha
@@ -96,7 +96,7 @@ def normal_efficiency(alpha: np.ndarray, d: int) -> np.ndarray:
     return (1 + alpha**2 / (1 + 2 * alpha)) ** (-d / 2 - 1)
 
 
-def _of_normals(objective: Objective, wanted: float) -> float:
+def normal_alpha(objective: Objective, wanted: float) -> float:
     """The alpha at which `normal_efficiency` is as ``wanted``."""
     excess = wanted ** (-2 / ((objective.joint_values or 1) + 2)) - 1
     return min(excess + np.sqrt(excess**2 + excess), MAX_GAMMA - 1)

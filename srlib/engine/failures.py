@@ -252,6 +252,8 @@ def check_curve(result: Estimate, labels: pd.Index | None) -> None:
 def why_singular(result: Estimate) -> str:
     """Why an estimate has no variance, with the cure."""
     objective, information, groups = result.objective, result.information, result.groups
+    if isinstance(objective, Paired) and information == "simulated":
+        return _no_correlation(result)
     cure = (
         "Hold a parameter with fixed=, or use a score that depends on all of them. If it is "
         "singular at one point only, as where a skewness is zero, give a start= away from there."

@@ -178,7 +178,8 @@ def _subsets(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """Sets of p rows that determine a plane, their inverses, and whether many sets do not."""
     n, p = Z.shape
     # Enough that one is clean almost surely when half the rows are bad, within a budget.
-    count = int(np.clip(min(14 / 0.5 ** min(p, 20), 2e8 / (n * p * p)), 30, 500))
+    fewest = np.clip(3000 // p, _FINALISTS, 30)  # with hundreds of columns, none will be clean
+    count = int(np.clip(min(14 / 0.5 ** min(p, 20), 2e8 / (n * p * p)), fewest, 500))
     rng, subsets = fixed_stream(), np.empty((count, p), dtype=np.intp)
     for j, last in enumerate(range(n - p, n)):  # Floyd's way to sample without replacement
         row = rng.integers(last + 1, size=count)

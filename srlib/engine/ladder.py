@@ -32,6 +32,7 @@ _WEIGHTED_FROM = 0.04
 _SPAN, _LINKED_SPAN = 9.0, 7.0
 _SHAPE, _LINKED = 8, 1.5  # set so that about 1% of clean GEV and Weibull samples leave the bottom
 _JOINT = 2.0
+_LEAST_EFFICIENCY = 0.55  # of the top rung for a normal vector; above it, chance fits are common
 _FAR = 0.1  # a median row in this upper tail of a normal vector leaves 44% of the rows outside
 _SHARPEST = 4.0  # 45% of gross outliers inflate the start's scale by only 2.5
 
@@ -72,6 +73,8 @@ class Ladder:
         # The sums over counts are laid out for gamma up to 2, past which a free shape finds spikes.
         if objective.model.support.discrete or objective.shapes:
             most = np.minimum(most, 1)
+        if isinstance(objective, Assembled) and objective.model.dim:
+            most = np.minimum(most, efficiency.normal_alpha(objective, _LEAST_EFFICIENCY))
         top = np.clip((_LINKED_SPAN if objective.model.links else _SPAN) * first, bottom, most)
         weights = None
         if objective.main and sample.main and objective.p and objective.model.predictor:

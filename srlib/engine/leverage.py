@@ -177,7 +177,7 @@ def _row_noise(Z: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """Half the variance of the estimated variance of each unit contrast, (batch, m)."""
     gain, count = _gain(_leverages(Z)), contrasts.shape[-1]
     size, n, p = Z.shape
-    width, parts = max(2**22 // (size * n), 1), []
+    width, parts = max(2**20 // (size * n), 1), []
     if 4 * p * p < min(n, count):
         return _quartic_noise(Z, gain, contrasts)
     # Two rows' residuals are correlated by their entry in the hat matrix.

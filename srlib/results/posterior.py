@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from srlib.bayes.sampler import Chain
 
 _DIMENSIONS = ("chain", "draw", "row", "column")
+_EXACT_WORK = 10**9  # values of the parameters times rows
 MAX_ESS = 1_000_000
 _MAX_VALUES = 25 * 10**6  # effective draws times parameters
 
@@ -174,13 +175,20 @@ class Posterior(Summarised):
         >>> round(float(first - second), 2)
         2.38
         """
-        objective = self._fitted.objective
+        objective, kernel = self._fitted.objective, self._target.calibration
+        # A few values can afford the score itself, where a polynomial served the chain.
         named = stacked(read_arrays(values if theta is None else theta, self._names), self._names)
+        few = named[..., 0].size * objective.n < _EXACT_WORK
+        target = (
+            replace(self._target, calibration=replace(kernel, polynomial=None))
+            if few
+            else self._target
+        )
         flat = objective.chart.wrap(
             named.reshape(-1, len(self._names)), self._target.box.mean(axis=0)
         )
         point = objective.chart.to_line(objective.from_named(flat))
-        density = self._target.at_point(point) - np.log(objective.chart.slope(point)).sum(axis=1)
+        density = target.at_point(point) - np.log(objective.chart.slope(point)).sum(axis=1)
         return np.where(np.isnan(density), -np.inf, density).reshape(named.shape[:-1])[()]
 
     def summary(self, alpha: float = 0.05) -> Summary:

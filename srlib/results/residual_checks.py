@@ -65,20 +65,29 @@ def _unequal_spread(fitted: Estimate, rows: np.ndarray, z: np.ndarray) -> str | 
     if len(names) > 2 and not fitted.spreads:
         X, levels = np.c_[X, objective.rows(rows).predictor(fitted.theta)[0]], np.r_[levels, False]
         names.append("the fitted value")
-    distances = np.abs(X - np.median(X, axis=0))
     names += [f"the distance of {name} from its median" for name in names]
+    size = np.minimum(np.abs(z), _CAP)
+    size = (size - size.mean()) / size.std() / np.sqrt(len(z))
+
+    def ranks(j: np.ndarray) -> np.ndarray:
+        """Centred, of some columns and, from the number of columns on, of their distances."""
+        values = X[:, j % X.shape[1]]
+        values = np.where(j < X.shape[1], values, np.abs(values - np.median(values, axis=0)))
+        return pd.DataFrame(values).rank().to_numpy() - (len(z) + 1) / 2
+
     # Where the levels have their own spreads, those have been fitted, and reported.
-    X, used = np.c_[X, distances], np.r_[~levels | (not fitted.spreads), ~levels]
-    if not (used := np.flatnonzero(used & (np.ptp(X, axis=0) > 0))).size:
+    if not (used := np.flatnonzero(np.r_[~levels | (not fitted.spreads), ~levels])).size:
         return None
-    ranks, size = pd.DataFrame(X[:, used]).rank().to_numpy(), np.minimum(np.abs(z), _CAP)
-    ranks, size = ranks - ranks.mean(axis=0), size - size.mean()
-    correlations = size @ ranks / np.linalg.norm(ranks, axis=0) / np.linalg.norm(size)
-    r, name = correlations[j := np.abs(correlations).argmax()], names[used[j]]
+    with np.errstate(invalid="ignore"):
+        blocks = map(ranks, np.array_split(used, 1 + len(used) // 64))
+        found = np.concatenate([size @ each / np.linalg.norm(each, axis=0) for each in blocks])
+    if not len(correlations := pd.Series(found, used).dropna()):
+        return None
+    r, name = correlations[j := correlations.abs().idxmax()], names[j]
     tail = stdtr(len(z) - 2, -abs(r) * np.sqrt((len(z) - 2) / (1 - r**2)))
     if not 2 * tail * len(correlations) < _LEVEL:
         return None
-    upper = ranks[:, j] > 0
+    upper = ranks(np.array([j]))[:, 0] > 0
     ratio = np.sqrt(np.mean(z[upper] ** 2) / np.mean(z[~upper] ** 2))
     return (
         f"The residuals' spread is unequal: it {'grows' if r > 0 else 'shrinks'} with {name}, at "

@@ -226,7 +226,7 @@ def exact_posterior(
             "others with fixed=, or use posterior()."
         )
     target, pilot = prepare(
-        fitted, check_rng(rng), prior, calibration, "principal", coordinates, bounds
+        fitted, check_rng(rng), prior, calibration, "principal", coordinates, bounds, exact=True
     )
     assert pilot
     # The pilot's quantiles show the quadrature where the mass is, however narrow its modes.

@@ -110,7 +110,7 @@ def _of_clusters(
     trust = (1 + excess**2) / (1 + excess**2 + 2 / df)
     moderated = _variances(model.sandwich) * (1 + trust * np.expm1(excess))
     sandwich = _with_variances(sandwich, np.where(shared, moderated, _variances(sandwich)))
-    df = 1 / (1 / model.df + trust**2 * np.minimum(excess, 1) / df)
+    df = np.minimum(1 / (1 / model.df + trust**2 * np.minimum(excess, 1) / df), groups.max())
     return model._replace(sandwich=sandwich, df=np.where(shared, df, data.df))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from srlib.models.domains import REAL, Domain
 
 MAX_COEFFICIENTS = 1000
 _QR_ROWS = 2048
-_SYMMETRIC = 2**22  # operations
+_SYMMETRIC, _CACHED = 2**22, 2**15  # operations; values at once
 
 
 class Factor(NamedTuple):
@@ -128,11 +129,12 @@ class Design(Columns):
             return (weights @ self._outer_products).reshape(len(weights), p, p)
         if n * p * p < _SYMMETRIC:
             return (self.matrix.T * weights[:, None, :]) @ self.matrix
-        grams = np.empty((len(weights), p, p))
-        for gram, own in zip(grams, weights, strict=True):  # a square costs half a product
-            root = self.matrix.T * np.sqrt(np.abs(own))
-            negative = root[:, own < 0]
-            gram[:] = root @ root.T - 2 * (negative @ negative.T)
+        grams, height = np.zeros((len(weights), p, p)), max(_CACHED // p, 4 * p)
+        for (gram, own), top in product(zip(grams, weights, strict=True), range(0, n, height)):
+            some = own[top : top + height]  # a square costs half as much as a product
+            root = self.matrix[top : top + height].T * np.sqrt(np.abs(some))
+            negative = root[:, some < 0]
+            gram += root @ root.T - 2 * (negative @ negative.T)
         return grams
 
     @cached_property

@@ -100,7 +100,7 @@ def corrected(objective: Objective, theta: np.ndarray, groups: np.ndarray | None
         first = a == 0 and bool(objective.main)
         own = weights if first else counted
         basis = whole.orthonormal(own)
-        Z, undo = np.sqrt(own[:, rows, None]) * some.matrix @ basis, basis.mT @ whole.gram(own)
+        Z, undo = np.sqrt(own[:, rows, None]) * some.matrix @ basis, np.linalg.inv(basis)
         contrasts = _unit(basis.mT @ objective.basis[place, place].T)
         if groups is None:
             result = _adjust_rows(Z, sums[..., place] @ basis, contrasts)

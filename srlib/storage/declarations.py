@@ -7,8 +7,10 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
+from srlib.models.arrays import ARRAYS
 from srlib.models.dependent import Dependent
 from srlib.models.domains import Domain
 from srlib.models.model import Model
@@ -89,24 +91,29 @@ def _multivariate(model: Multivariate) -> tuple[str, Any]:
     if family._call:
         return ("multivariate", record) if model.labels else _model(family)
     options = {name: getattr(family, name) for name in ("normalised", "name", "sample", "start")}
-    formula = model.log_density if model.labels else None
-    record |= {"options": options | family.declaration, "formula": formula}
-    return "multivariate", record | {"function": family.function}
+    record["options"] = options | family.declaration
+    return "multivariate", record | {
+        "density": model.log_density if model.labels else family.function
+    }
 
 
 def _read_multivariate(record: dict[str, Any]) -> Multivariate:
-    if not (family := record["family"]):
-        readable = not isinstance(function := record["function"], Unreadable)
-        family = Multivariate(function, **record["options"] | ({} if readable else {"dim": None}))
-    if not record["columns"]:
-        return family
-    model = family.for_columns(record["columns"])
-    if (formula := record.get("formula")) is not None:
-        own = {symbol.name: symbol for symbol in (*model.x, *model.symbols.values())}
-        vars(model)["log_density"] = formula.xreplace(
-            {s: own[s.name] for s in formula.free_symbols}
-        )
-    return model
+    columns = record["columns"]
+    if family := record["family"]:
+        return family.for_columns(columns)
+    options, density = record["options"], record["density"]
+    if not columns:
+        return Multivariate(density, **options)
+
+    def filled(x: tuple, **at: Any) -> sp.Expr:
+        given = {f"x_{j}": symbol for j, symbol in enumerate(x, 1)} | at
+        for name, kind in options["params"].items():
+            if array := isinstance(kind, str) and ARRAYS.get(kind):
+                entries = np.reshape(at[name], (len(x),) * array.ndim)[array.free(len(x))]
+                given |= dict(zip(array.names(name, columns), entries, strict=True))
+        return density.xreplace({symbol: given[symbol.name] for symbol in density.free_symbols})
+
+    return Multivariate(filled, **options | {"dim": len(columns)}).for_columns(columns)
 
 
 CLASSES = (*_BY_FIELDS, Scaled, Model, Directional, Multivariate, Dependent)

@@ -81,7 +81,7 @@ def main():
     write(regressions(), columns, "regressions")
     write(startups(), ["First summary", "Seconds", "Target"], "startups")
     for name in ("joint", "printed"):
-        table = read(name).reset_index().drop(columns="processor")
+        table = pd.read_csv(RESULTS / f"{name}_speed.csv", dtype=str).drop(columns="processor")
         write(table.to_numpy(), table.columns, name)
     sizes = [f"{rows:,} rows" for rows in read("feature")["rows"].unique()]
     write(features(), ["Call", *sizes, "Peer"], "features")

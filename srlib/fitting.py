@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -24,7 +25,7 @@ from srlib.reading.joint import read_times
 from srlib.reading.samples import Sample, read_sample, varying
 from srlib.reading.sides import refuse_codes
 from srlib.reading.specification import check_model, read_start, specify
-from srlib.reading.tables import as_table
+from srlib.reading.tables import as_table, why_misread
 from srlib.results.direction_fit import fit_direction
 from srlib.results.fit import Fit
 from srlib.scores.base import Score
@@ -182,7 +183,11 @@ def regress(
 def fit_rows(model: Model, x: Any, extras: dict, options: dict, stored: dict | None = None) -> Fit:
     """`fit`, with the inputs by row in ``extras``. A ``stored`` estimate spares the search."""
     if isinstance(model, Multivariate):
-        model = model.for_columns(as_table("x", x).columns)
+        table = as_table("x", x)
+        first, *others = re.split(r"[;\t|]", str(table.columns[0]))
+        if others and table.shape[1] == 1 and (cause := why_misread(table, first)):
+            raise InferenceError(f"x has one column, {table.columns[0]!r}. {cause}")
+        model = model.for_columns(table.columns)
     extras = _with_steps(model, x, extras)
     sample, score = read_sample(model, x, extras), options["score"]
 

@@ -365,6 +365,8 @@ def test_fits_are_stored_and_drawn_with_labels_as_text(model, x):
         (sr.GaussianGraph(), MARKS.assign(total=MARKS.sum(axis=1)), {}, "'total' is a linear"),
         (sr.MultivariateNormal(), MARKS.assign(total=MARKS.sum(axis=1)), {}, "'total' is a linear"),
         (sr.GaussianGraph(), MARKS.assign(one=1), {}, "'one' of x is 1 in every row"),
+        (sr.GaussianGraph(), MARKS.assign(notes=np.nan), {}, "are empty: 'notes'"),
+        (sr.GaussianGraph(), pd.DataFrame({"a;b": ["1;2", "3;4"]}), {}, "with sep=';'"),
         (sr.GaussianGraph(), MARKS.iloc[:5], {}, "5 columns but only 5"),
         (sr.GaussianGraph(), np.ones((3, 101)), {}, "2 to 100 values"),
         (sr.GaussianGraph("positive"), MARKS - 20, {}, "outside the support"),
@@ -379,7 +381,7 @@ def test_fits_are_stored_and_drawn_with_labels_as_text(model, x):
         (sr.SineVonMises(), np.degrees(sr.datasets.tim8()), {}, "np.radians"),
         (sr.Bingham(), MARKS, {}, "not a unit vector"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_bad_input_is_refused_by_name(model, x, options, message):
     with pytest.raises(sr.InferenceError, match=message):

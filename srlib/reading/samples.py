@@ -118,7 +118,11 @@ def read_sample(model: Model, data: Any, extras: Mapping[str, Any]) -> Sample:
     for column in others.values():
         complete &= column.notna().to_numpy()
     if not complete.any():
-        raise InferenceError("Every row of x has a missing value, so there is nothing to fit.")
+        empty = table.columns[np.isnan(x).all(axis=0) & (not single)]
+        cure = f" Drop the columns that are empty: {listing(empty)}." * (len(empty) > 0)
+        raise InferenceError(
+            f"Every row of x has a missing value, so there is nothing to fit.{cure}"
+        )
     rows, first = counted_rows(complete, others.get("freq_weights"))
     x, index = x[rows] if model.dim else x[rows, 0], table.index[rows]
     kept = {what: column.iloc[rows] for what, column in others.items()}
